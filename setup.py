@@ -17,6 +17,7 @@ setup(
         "absl-py>=2.1,<3",
         "flax>=0.12,<0.14",
         "huggingface_hub>=1.0,<3",
+        "httpx>=0.28,<1",
         "jax>=0.10,<0.13",
         "jaxtyping>=0.3,<0.4",
         "jinja2>=3.1,<4",
@@ -25,6 +26,7 @@ setup(
         "optax>=0.2.6,<0.3",
         "orbax-checkpoint>=0.12,<0.13",
         "psutil>=6,<8",
+        "pyarrow>=17,<30",
         "pyflakes>=3.2,<5",
         "pytest>=8,<10",  # It runs the tasks' tests inside the sandbox.
         "rich>=13,<16",

@@ -1,7 +1,6 @@
 """Parses a command line, runs the command, and turns its result or error into output and an exit status."""
 
 import contextlib
-import difflib
 import json
 import logging
 import os
@@ -11,8 +10,9 @@ from collections.abc import Sequence
 from absl import flags
 
 import tfrl
-from tfrl.cli.commands import COMMANDS, Command, Result
-from tfrl.errors import InputError, RunError
+from tfrl.cli.command import Command, Result
+from tfrl.cli.commands import COMMANDS
+from tfrl.errors import InputError, RunError, did_you_mean
 
 _HELP = ("--help", "-h", "-help")
 
@@ -46,7 +46,7 @@ def _output(argv: Sequence[str]) -> str:
     if name == "--version":
         return f"tfrl {tfrl.__version__}"
     if name not in COMMANDS:
-        nearest = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(name, COMMANDS, n=1))
+        nearest = did_you_mean(name, COMMANDS)
         raise InputError(f"there is no command {name!r}.{nearest} The commands are {', '.join(COMMANDS)}")
     command = COMMANDS[name]
     given = _flags(command)

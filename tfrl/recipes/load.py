@@ -1,6 +1,5 @@
 """From a recipe's name, and overrides, to a config."""
 
-import difflib
 import importlib.util
 import sys
 import traceback
@@ -8,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfrl import config as configs
-from tfrl.errors import InputError
+from tfrl.errors import InputError, did_you_mean
 from tfrl.recipes import builtin
 from tfrl.run.config import RunConfig
 
@@ -26,7 +25,7 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> RunConfig:
     """`name` is a built-in's or `FILE.py:function`, and an override is `a.b=value`."""
     if not is_recipe(name):
         raise InputError(
-            f"there is no recipe {name!r}.{_nearest(name, list(_BUILT_IN))} "
+            f"there is no recipe {name!r}.{did_you_mean(name, list(_BUILT_IN))} "
             f"Give FILE.py:function, or one of {', '.join(_BUILT_IN)}"
         )
     config = _BUILT_IN[name]() if name in _BUILT_IN else _from_file(name)
@@ -50,7 +49,7 @@ def _from_file(name: str) -> RunConfig:
     try:
         spec.loader.exec_module(module)
         if not callable(getattr(module, function, None)):
-            raise InputError(f"{file} has no function {function!r}.{_nearest(function, dir(module))}")
+            raise InputError(f"{file} has no function {function!r}.{did_you_mean(function, dir(module))}")
         config = getattr(module, function)()
     except InputError:
         raise
@@ -61,7 +60,3 @@ def _from_file(name: str) -> RunConfig:
     if not isinstance(config, RunConfig):
         raise InputError(f"{name} returned {type(config).__name__}, not a tfrl.run.config.RunConfig")
     return config
-
-
-def _nearest(word: str, choices: Sequence[str]) -> str:
-    return "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(word, choices, n=1))

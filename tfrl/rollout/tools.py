@@ -10,7 +10,7 @@ from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import Limit, Sandbox
 from tfrl.tasks import layout
 from tfrl.tasks.edits import locate
-from tfrl.tasks.grading import SandboxGrader
+from tfrl.tasks.task import Grader
 
 _FAILURES_SHOWN = 3
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
@@ -19,7 +19,7 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 @dataclass(frozen=True)
 class Workspace:
     sandbox: Sandbox
-    grader: SandboxGrader
+    grader: Grader
 
     async def files(self) -> dict[str, str]:
         """Without the caches of tools, so that running one is no edit."""

@@ -30,6 +30,7 @@ _EXECUTION = (
     "sampler.prefill_tokens",
     "sandbox.backend",
     "sandbox.workers",
+    "sandbox.warm",
     "sandbox.limits.cpu_seconds",
     "sandbox.limits.wall_seconds",
 )

@@ -23,6 +23,7 @@ class SandboxConfig:
     backend: Literal["auto", "bubblewrap", "landlock", "unisolated"] = "auto"
     limits: Limits = dataclasses.field(default=Limits())
     workers: int = 0  # Commands that run at once. 0 is one for each core.
+    warm: bool = True  # Forks the test runner from a process that has it loaded, in place of starting it anew.
 
     def __post_init__(self) -> None:
         if self.backend not in ("auto", "bubblewrap", "landlock", "unisolated"):
@@ -40,11 +41,11 @@ def choose_backend(config: SandboxConfig) -> Backend:
     """The first backend that runs a command. Never falls back on running without isolation."""
     if config.backend == "unisolated":
         _log.warning("sandbox.backend=unisolated: the model's commands can reach your files and your network.")
-        return LocalBackend(Unisolated(), config.workers)
+        return LocalBackend(Unisolated(), config.workers, config.warm)
     faults = []
     for isolation in _ISOLATING:
         if config.backend in ("auto", isolation.name):
-            backend = LocalBackend(isolation, config.workers)
+            backend = LocalBackend(isolation, config.workers, config.warm)
             if not (fault := _try(backend)):
                 return backend
             faults.append(f"{isolation.name}: {fault}")

@@ -15,8 +15,9 @@ from tfrl.sandbox import workspace
 from tfrl.sandbox.interpreter import find_interpreter
 from tfrl.sandbox.isolation import FOLDERS, Isolation
 from tfrl.sandbox.launch import Launch
-from tfrl.sandbox.protocol import Limits, Result, SandboxError
+from tfrl.sandbox.protocol import Environment, Limits, Program, Result, SandboxError
 from tfrl.sandbox.scratch import Scratch
+from tfrl.sandbox.warm import Caller
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class LocalBackend:
     """Runs `workers` commands at once. Threads do the waiting, so nothing here belongs to one event loop."""
 
-    def __init__(self, isolation: Isolation, workers: int = 0) -> None:
+    def __init__(self, isolation: Isolation, workers: int = 0, warm: bool = True) -> None:
         self.name = isolation.name
         self.isolation = isolation
         try:
@@ -34,8 +35,18 @@ class LocalBackend:
             raise SandboxError(f"Cannot make a folder for sandboxes: {error}. Set TMPDIR to another place.") from error
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.workers = ThreadPoolExecutor(workers or cores, thread_name_prefix="sandbox")
+        self._caller = Caller(self, warm)
 
-    async def open(self, files: Mapping[str, bytes], limits: Limits) -> "LocalSandbox":
+    async def call(self, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result:
+        return await self._caller.call(program, files, limits, request)
+
+    async def require(self, environment: Environment) -> None:
+        if environment != Environment():
+            raise InputError(f"The {self.name} sandbox cannot run {environment}.")
+
+    async def open(
+        self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
+    ) -> "LocalSandbox":
         sandbox = LocalSandbox(self, limits)
         try:
             await sandbox.fill(files)
@@ -80,10 +91,13 @@ class LocalSandbox:
         finally:
             self._launches.discard(launch)
 
-    async def fill(self, files: Mapping[str, bytes]) -> None:
+    async def fill(self, files: Mapping[str, bytes | None]) -> None:
         def write_all() -> None:
             for path, content in files.items():
-                workspace.write(self._root, path, content)
+                if content is None:
+                    workspace.remove(self._root, path)
+                else:
+                    workspace.write(self._root, path, content)
 
         await self._do(write_all)
 

@@ -24,12 +24,37 @@ class Limits:
 
 
 @dataclass(frozen=True)
+class Environment:
+    """What commands run in, and the files that a workspace starts from. Every field is optional."""
+
+    image: str = ""  # A container image that the engine already has.
+    folder: str = ""  # The project: a path in the image, where the workspace then appears, or else on this machine.
+    commit: str = ""  # The revision of `folder` to start from. By default, its files as they are.
+    python: str = ""  # Without an image: the interpreter, and with it the packages. By default, tfrl's own.
+    activate: str = ""  # Shell code that runs before every command.
+
+
+@dataclass(frozen=True)
+class Program:
+    """Python code to call in a sandbox. A backend may import it once, and fork that process for each call.
+
+    Its modules are imported in order, each under its name, so they may import earlier ones.
+    Importing must not depend on a workspace. A call runs `main(report)` of the last module in the workspace, which is
+    not on `sys.path`. The request is on standard input, and `report` is a descriptor to write the answer to.
+    """
+
+    modules: tuple[tuple[str, str], ...]  # Names and sources.
+    sealed: bool = False  # Closes the memory and descriptors of the process that runs `main` to its descendants.
+
+
+@dataclass(frozen=True)
 class Result:
     """How a command ended."""
 
     exit_status: int  # 128 + N after signal N.
     output: bytes  # Standard output and error, with a marker where the middle was cut.
     limit: Limit | None = None  # The limit that stopped it.
+    report: bytes = b""  # What a `Program` reported, even if it was then stopped.
 
 
 class SandboxError(RunError):
@@ -80,4 +105,17 @@ class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def open(self, files: Mapping[str, bytes], limits: Limits) -> Sandbox: ...
+    async def open(
+        self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
+    ) -> Sandbox:
+        """The workspace is a copy of the environment's folder without its history, if there is one, with `files`
+        written over it. `None` removes a file."""
+        ...
+
+    async def call(self, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result:
+        """Runs `program` once, in a fresh workspace of `files`. No call sees anything of another."""
+        ...
+
+    async def require(self, environment: Environment) -> None:
+        """Raises `InputError` with the cause if this backend cannot run `environment`, as for a missing image."""
+        ...

@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tfrl.episode import CaseResult
-from tfrl.sandbox.protocol import Limit
+from tfrl.sandbox.protocol import Environment, Limit
+
+
+@dataclass(frozen=True)
+class Completion:
+    """Where a sample's `completion` goes: the file `path` becomes `prefix` followed by it."""
+
+    path: str
+    prefix: str = ""
 
 
 @dataclass(frozen=True)
@@ -14,10 +22,28 @@ class Task:
 
     id: str
     prompt: str
-    files: dict[str, str]
-    hidden_tests: dict[str, str]
+    files: dict[str, str] = field(default_factory=dict)
+    hidden_tests: dict[str, str] = field(default_factory=dict)
     reference: dict[str, str] | None = None  # The files that a known-good solution changes or adds.
     tags: dict[str, str] = field(default_factory=dict)  # Evaluation gives success by each tag.
+    origin: str = ""  # Tasks of one origin, such as a repository, are held out together. By default, the id.
+    limits: dict[str, float] = field(default_factory=dict)  # Fields of `Limits`, in place of the run's.
+    completion: Completion | None = None
+
+    # The tests that count. With neither list, all that the hidden tests define.
+    fail_to_pass: tuple[str, ...] = ()
+    pass_to_pass: tuple[str, ...] = ()
+
+    # How they run. By default, pytest collects the hidden tests.
+    asserts_on: str = ""  # A file of the solution. The hidden tests are then plain scripts that use its names.
+    test_command: str = ""  # Shell code that runs pytest or unittest in some way, ...
+    junit_report: str = ""  # ... or anything at all that writes JUnit XML to the files that this pattern matches.
+
+    # A repository task starts from its environment's folder, with `start_patch` and then `files` over it.
+    environment: Environment | None = None
+    start_patch: str = ""
+    test_patch: str = ""  # Applied to the start, it gives more hidden tests, ...
+    reference_patch: str = ""  # ... and this, the reference.
 
 
 @dataclass(frozen=True)
@@ -40,6 +66,7 @@ class Verdict:
     cases: tuple[CaseResult, ...]
     reason: str = ""  # Why not.
     limit: Limit | None = None  # The limit that stopped the tests.
+    fraction: float = 0.0  # The share of the expected tests that passed, and 0 after an attempt to cheat.
 
     @property
     def passing(self) -> frozenset[str]:
@@ -52,3 +79,7 @@ class Grader(Protocol):
     async def hidden(self, files: Mapping[str, str]) -> Verdict: ...
 
     async def visible(self, files: Mapping[str, str]) -> Verdict: ...
+
+    async def as_is(self, files: Mapping[str, str]) -> Verdict:
+        """Runs whatever tests `files` holds, the agent's own included. It never decides a reward."""
+        ...

@@ -1,0 +1,22 @@
+"""What a command is: its flags, and its call into the library, which is imported only once the flags are right."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from absl import flags
+
+Result = dict[str, Any]
+
+RECIPE = "A built-in recipe, such as quickstart or smoke, or FILE.py:function."
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    run: Callable[[flags.FlagValues, Sequence[str]], Result]
+    required: dict[str, str] = dataclasses.field(default_factory=dict)  # Flags, with their help.
+    optional: dict[str, str] = dataclasses.field(default_factory=dict)
+    overrides: bool = False  # Whether it takes --set.
+    arguments: str = ""  # How its positional arguments read in the usage line, if it takes any.
