@@ -18,5 +18,6 @@ class Command:
     run: Callable[[flags.FlagValues, Sequence[str]], Result]
     required: dict[str, str] = dataclasses.field(default_factory=dict)  # Flags, with their help.
     optional: dict[str, str] = dataclasses.field(default_factory=dict)
+    switches: dict[str, str] = dataclasses.field(default_factory=dict)  # Flags that take no value.
     overrides: bool = False  # Whether it takes --set.
     arguments: str = ""  # How its positional arguments read in the usage line, if it takes any.

@@ -62,6 +62,8 @@ def _flags(command: Command) -> flags.FlagValues:
     given = flags.FlagValues()
     for name, text in (command.required | command.optional).items():
         flags.DEFINE_string(name, None, text, flag_values=given)
+    for name, text in command.switches.items():
+        flags.DEFINE_boolean(name, False, text, flag_values=given)
     if command.overrides:
         flags.DEFINE_multi_string("set", [], "Overrides a field, as a.b=value. May be repeated.", flag_values=given)
     flags.DEFINE_boolean("json", False, "Prints the result as one JSON object.", flag_values=given)

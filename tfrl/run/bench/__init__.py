@@ -1,0 +1,1 @@
+"""Benchmarks of the very parts that training uses."""

@@ -1,0 +1,145 @@
+"""One step of fixed size, sampling plus update, which another trainer can be given too."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+import jax
+import numpy as np
+
+from tfrl import config as configs
+from tfrl.chat.template import Chat
+from tfrl.credit.batch import make_batch
+from tfrl.credit.config import BatchShape, CreditConfig
+from tfrl.episode import Episode, Feedback, Group, Ids, Message, Sample, Sampling, Step
+from tfrl.errors import InputError, RunError
+from tfrl.learn.config import LearnConfig
+from tfrl.learn.state import init_state, policy_weights
+from tfrl.learn.step import make_train_step
+from tfrl.model import hub
+from tfrl.report.progress import Progress
+from tfrl.rollout.spans import SpanLog
+from tfrl.run.bench import meters
+from tfrl.run.bench.flops import forward_flops
+from tfrl.run.stop import Stop
+from tfrl.sample.sampler import LocalSampler, SamplerConfig
+
+PROMPTS, PROMPT_TOKENS, GROUP_SIZE, COMPLETION_TOKENS, HINT_TOKENS = 2, 384, 8, 64, 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepConfig:
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    steps: int = 3  # Measured, after one that compiles.
+    feedback: bool = False  # A teacher scores every completion after its prompt's hint, and the KL is trained.
+    matmul_size: int = 4096
+    sampler: SamplerConfig = field(default_factory=lambda: SamplerConfig(context=512, cache_tokens=2048))
+    batch: BatchShape = field(default_factory=lambda: BatchShape(row_tokens=896))  # A group's tree has 888 tokens.
+    learn: LearnConfig = field(default_factory=LearnConfig)
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "matmul_size"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}; it must be at least 1")
+
+
+def bench_step(config: StepConfig) -> dict[str, Any]:
+    """Medians over the steps after the first. The matrix product is timed before and after them."""
+    configs.validate(config)
+    bench = _Bench(config)
+    rate, rows = meters.matmul_rate(config.matmul_size), []
+    with meters.compilations() as compiled, Progress(config.steps + 1, label="bench") as progress:
+        for step in range(config.steps + 1):
+            rows.append(bench.step(step))
+            progress.update(step + 1, seconds=rows[-1]["seconds_per_step"])
+    rate = max(rate, meters.matmul_rate(config.matmul_size))
+    typical = {name: median(row[name] for row in rows[1:]) for name in rows[0]}
+    return {
+        **typical,
+        "peak_bytes": meters.peak_bytes(),
+        "matmul_flops_per_second": rate,
+        "update_share_of_matmul": typical["update_flops"] / typical["update_seconds"] / rate,
+        "compile_seconds": sum(seconds for _, seconds in compiled),
+        "seconds_of_each_step": [row["seconds_per_step"] for row in rows],
+        "jax": jax.__version__,
+    }
+
+
+class _Bench:
+    def __init__(self, config: StepConfig) -> None:
+        source = hub.resolve(config.model)
+        self._config, self._chat = config, Chat.load(source.folder)
+        self._credit = CreditConfig(distill=float(config.feedback))
+        self._model = hub.describe(source, known_ids=self._chat.vocab_size)
+        self._sampler = LocalSampler(self._model, config.sampler, stop_ids=())  # So every completion has one length.
+        if self._sampler.context_limit < PROMPT_TOKENS + COMPLETION_TOKENS:
+            raise InputError(f"sampler.context, and the model, must hold {PROMPT_TOKENS + COMPLETION_TOKENS} tokens")
+        self._opening = self._chat.encode([Message("user", "Go on.")])
+        self._faults = (self._fault(),) if config.feedback else ()
+        self._state = init_state(self._model, hub.load(source)[1], config.learn, self._credit)
+        self._train_step = make_train_step(self._model, config.learn, self._credit)
+
+    def step(self, step: int) -> dict[str, float]:
+        # The random part comes first, so that prompts share no prefix.
+        size = (PROMPTS, PROMPT_TOKENS - len(self._opening))
+        starts = np.random.default_rng(step).integers(self._chat.vocab_size, size=size).tolist()
+        prompts = [(*start, *self._opening) for start in starts]
+
+        began, prefill_seconds = time.perf_counter(), self._sampler.stats.prefill_seconds
+        self._sampler.set_weights(policy_weights(self._model, self._state), step)
+        samples = Stop().run(self._sample(step, prompts))
+        self._sampler.release()
+        sampled = time.perf_counter()
+        groups = [self._group(prompt, members) for prompt, members in zip(prompts, samples, strict=True)]
+        batch, stats = make_batch(groups, self._chat, self._credit, self._config.batch)
+        if stats["skipped_too_long"] or stats["skipped_hints"]:
+            raise InputError("a completion does not fit a row with its prompt or hint. Raise the sizes in batch")
+        self._state, learned = jax.block_until_ready(self._train_step(self._state, batch))
+        ended = time.perf_counter()
+        if not learned["updated"]:
+            raise RunError(f"the update of step {step} was not finite. Lower learn.learning_rate")
+
+        pairs = [(prompt, sample.ids) for prompt, members in zip(prompts, samples, strict=True) for sample in members]
+        hinted = [(self._hinted(prompt, fault), ids) for prompt, ids in pairs for fault in self._faults]
+        student, teacher = (forward_flops(self._model.architecture, each) for each in (pairs, hinted))
+        return {
+            "seconds_per_step": ended - began,
+            "sampling_seconds": sampled - began,
+            "prefill_seconds": self._sampler.stats.prefill_seconds - prefill_seconds,
+            "update_seconds": ended - sampled,
+            "flops_per_step": 4 * student + teacher,
+            "update_flops": 3 * student + teacher,
+            "trained_entries": stats["entries_policy"],
+            "distilled_entries": stats.get("entries_distill", 0.0),
+            "padding": stats["padding"],
+            "logprob_gap": float(learned["logprob_gap"]),
+        }
+
+    async def _sample(self, step: int, prompts: Sequence[Ids]) -> list[list[Sample]]:
+        limits = Sampling(max_tokens=COMPLETION_TOKENS)
+        keys = [(0, step, group, member, 0, 0) for group in range(PROMPTS) for member in range(GROUP_SIZE)]
+        samples = await asyncio.gather(*(self._sampler.sample(prompts[key[2]], key, limits) for key in keys))
+        return [samples[start : start + GROUP_SIZE] for start in range(0, len(samples), GROUP_SIZE)]
+
+    def _group(self, prompt: Ids, samples: Sequence[Sample]) -> Group:
+        """No reward equals the mean, so every completion has an advantage."""
+        episodes = []
+        for member, sample in enumerate(samples):
+            log = SpanLog()
+            step = Step(0, "", None, "", span=log.add(prompt, sample, retried=False))
+            episodes.append(Episode("bench", "", (step,), spans=tuple(log.spans), reward=member / (GROUP_SIZE - 1)))
+        return Group(tuple(episodes), (self._faults,) * len(episodes))
+
+    def _hinted(self, context: Ids, fault: Feedback) -> Ids:
+        return self._chat.insert(context, self._credit.hints.messages([fault]))
+
+    def _fault(self) -> Feedback:
+        """Feedback whose hint, with the template's markup, takes exactly `HINT_TOKENS`."""
+        for words in range(1, HINT_TOKENS):
+            fault = Feedback(0, "bench", " ".join(["a"] * words), "")
+            if len(self._hinted(self._opening, fault)) - len(self._opening) == HINT_TOKENS:
+                return fault
+        raise InputError(f"the chat template of {self._config.model} allows no hint of {HINT_TOKENS} tokens")
