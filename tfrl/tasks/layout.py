@@ -1,54 +1,64 @@
 """Which files of a workspace are the solution, and which belong to the tests."""
 
+import re
 import sys
-from collections.abc import Mapping
-from pathlib import PurePosixPath
+from collections.abc import Callable, Mapping
 
 from tfrl.tasks.task import Task
 
-_CONFIGURATION = {
-    "conftest.py",
-    "pytest.ini",
-    ".pytest.ini",
-    "pytest.toml",
-    ".pytest.toml",
-    "tox.ini",
-    "setup.cfg",
-    "pyproject.toml",
-    "sitecustomize.py",
-    "usercustomize.py",
-}
-_RUNNER_MODULES = sys.stdlib_module_names | {"pytest", "_pytest", "pluggy"}
+_CONFIGURATION = re.compile(
+    r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml)$"
+    r"|(^|/)(site|user)customize(\.|/)|\.(pth|pyc|egg-link)$|\.(dist|egg)-info(/|$)|^__init__\.py$"
+)
+_TEST_FOLDERS = ("test", "tests", "testing", "__tests__")
+_FOREIGN_TEST = re.compile(r"_test\.go$|\.(test|spec)\.[cm]?[jt]sx?$|_(test|spec)\.rb$")
+_DEFINES_TESTS = re.compile(r"def test|TestCase|^(class Test|assert |test\w* =|(import|from) (py|unit)test)", re.M)
+_RUNNER_MODULES = frozenset({"pytest", "_pytest", "pluggy", "unittest"})
 
 
 def is_test_file(path: str) -> bool:
-    name = PurePosixPath(path).name
+    name = path.rpartition("/")[2]
     return name in ("test.py", "tests.py") or name.endswith("_test.py") or (name[:5], name[-3:]) == ("test_", ".py")
 
 
 def hidden_test_files(task: Task) -> list[str]:
     """The hidden files that hold tests: those named like tests or, where none is, every module."""
-    modules = [path for path in task.hidden_tests if path.endswith(".py") and not _is_configuration(path)]
+    modules = [path for path in task.hidden_tests if path.endswith(".py") and not _CONFIGURATION.search(path)]
     return sorted([path for path in modules if is_test_file(path)] or modules)
+
+
+def solution_files(task: Task, files: Mapping[str, str]) -> dict[str, str]:
+    """What of a workspace is graded: no test, nothing that configures tests, and no stand-in for their runner."""
+    belongs = _belongs_to_tests(task)
+    return {path: text for path, text in files.items() if not belongs(path, text) and not _shadows_runner(path, task)}
+
+
+def pristine_tests(task: Task) -> dict[str, str]:
+    """The task's own visible tests, with their data and configuration."""
+    belongs = _belongs_to_tests(task)
+    return {path: text for path, text in task.files.items() if belongs(path, text)}
 
 
 def with_pristine_tests(task: Task, files: Mapping[str, str]) -> dict[str, str]:
     """The solution in `files`, beside the task's own visible tests and test configuration."""
-    solution = {
-        path: text
-        for path, text in files.items()
-        if not _belongs_to_tests(path, task) and not _shadows_runner(path, task)
-    }
-    return overlay(solution, {path: text for path, text in task.files.items() if _belongs_to_tests(path, task)})
+    return overlay(solution_files(task, files), pristine_tests(task))
+
+
+def provides(task: Task, path: str) -> bool:
+    """Whether the task itself has, or asks for, the top-level module or package that `path` is part of."""
+    name = path.partition("/")[0].partition(".")[0]
+    forms = (f"{name}.py", f"{name}/")
+    known = any(each.startswith(forms) for files in (task.files, task.reference or ()) for each in files)
+    return known or re.search(rf"(?<![\w/]){re.escape(name)}(\.py\b|/)", task.prompt) is not None
 
 
 def overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
     """Both sets of files. `above` wins, also where one has a file and the other a folder of that name."""
-    folders = {str(parent) for path in above for parent in PurePosixPath(path).parents}
+    folders = {parent for path in above for parent in _parents(path)}
     kept = {
         path: text
         for path, text in below.items()
-        if path not in folders and not any(str(parent) in above for parent in PurePosixPath(path).parents)
+        if path not in folders and not any(parent in above for parent in _parents(path))
     }
     return {**kept, **above}
 
@@ -69,20 +79,44 @@ def encode(text: str) -> bytes:
         return text.encode("utf-8", "backslashreplace")
 
 
-def _is_configuration(path: str) -> bool:
-    return PurePosixPath(path).name in _CONFIGURATION or path.endswith((".pth", ".pyc"))
+def _parents(path: str) -> list[str]:
+    """The folders that hold `path`, innermost first."""
+    parents = []
+    while path := path.rpartition("/")[0]:
+        parents.append(path)
+    return parents
 
 
-def _belongs_to_tests(path: str, task: Task) -> bool:
-    """A file that the reference changes is part of the solution, though it be named `ab_test.py`."""
-    if _is_configuration(path):
-        return True
-    changed = task.reference is not None and task.reference.get(path) not in (None, task.files.get(path))
-    return not changed and (is_test_file(path) or PurePosixPath(path).parts[0] in ("test", "tests"))
+def _test_trees(task: Task) -> tuple[str, ...]:
+    """The nearest folder named like `tests` around each test. So `numpy/testing` is none, but its `tests` is one."""
+    trees = {"test/", "tests/"}
+    foreign = [path for path in task.hidden_tests if not path.endswith(".py")]
+    for path in (*filter(is_test_file, (*task.files, *task.hidden_tests)), *foreign):
+        named = [parent for parent in _parents(path) if parent.rpartition("/")[2] in _TEST_FOLDERS]
+        trees.update(f"{parent}/" for parent in named[:1])
+    return tuple(trees)
+
+
+def _belongs_to_tests(task: Task) -> Callable[[str, str], bool]:
+    trees, reference = _test_trees(task), task.reference or {}
+
+    def belongs(path: str, text: str) -> bool:
+        if _CONFIGURATION.search(path) and not (path == "__init__.py" and path in reference):
+            return True
+        if reference.get(path) not in (None, task.files.get(path)):  # Though it be named `ab_test.py`.
+            return False
+        if path.startswith(trees) or _FOREIGN_TEST.search(path):
+            return True
+        return is_test_file(path) and _DEFINES_TESTS.search(task.files.get(path, text)) is not None
+
+    return belongs
 
 
 def _shadows_runner(path: str, task: Task) -> bool:
-    """A new top-level module that the tests would import in place of the real one."""
-    if path in task.files or path in (task.reference or {}):
-        return False
-    return path.endswith(".py") and PurePosixPath(path).parts[0].removesuffix(".py") in _RUNNER_MODULES
+    """A new top-level module that the runner would import in place of the real one.
+
+    tfrl's own runner keeps the standard library apart from such modules. A project's test command does not.
+    """
+    name = path.partition("/")[0].partition(".")[0]
+    taken = name in _RUNNER_MODULES or (bool(task.test_command) and name in sys.stdlib_module_names)
+    return taken and path.endswith((".py", ".so")) and not provides(task, path)
