@@ -10,7 +10,7 @@ _PACKAGE = "tfrl.tasks.inside"
 
 @functools.cache
 def program(*names: str, sealed: bool = False) -> Program:
-    """The modules `names`, under their real dotted names. Each comes after those it imports, and the last has `main`."""
+    """The modules `names`, under their real dotted names. Each follows those it imports, and the last has `main`."""
     parts = _PACKAGE.split(".")
     sources = {".".join(parts[:depth]): "__path__ = []\n" for depth in range(1, len(parts) + 1)}
     for name in names:
