@@ -38,12 +38,14 @@ class Task:
     asserts_on: str = ""  # A file of the solution. The hidden tests are then plain scripts that use its names.
     test_command: str = ""  # Shell code that runs pytest or unittest in some way, ...
     junit_report: str = ""  # ... or anything at all that writes JUnit XML to the files that this pattern matches.
+    visible_command: str = ""  # For the `test` tool. `{tests}` stands for some test files, `{labels}` for Django's.
 
     # A repository task starts from its environment's folder, with `start_patch` and then `files` over it.
     environment: Environment | None = None
     start_patch: str = ""
     test_patch: str = ""  # Applied to the start, it gives more hidden tests, ...
     reference_patch: str = ""  # ... and this, the reference.
+    held_back: tuple[str, ...] = ()  # Files that move from the start to the hidden tests.
 
 
 @dataclass(frozen=True)
