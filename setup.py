@@ -26,7 +26,7 @@ setup(
         "optax>=0.2.6,<0.3",
         "orbax-checkpoint>=0.12,<0.13",
         "psutil>=6,<8",
-        "pyarrow>=17,<30",
+        "pyarrow>=20,<30",
         "pyflakes>=3.2,<5",
         "pytest>=8,<10",  # It runs the tasks' tests inside the sandbox.
         "rich>=13,<16",

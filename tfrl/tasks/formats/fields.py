@@ -1,0 +1,73 @@
+"""A row's fields, as the tools that people export with store them. Each raises ValueError with the cause."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+
+def text(row: Mapping[str, Any], name: str, default: str | None = None) -> str:
+    """With no default, the field is required. Null counts as absent."""
+    value = default if row.get(name) is None else row[name]
+    if not isinstance(value, str):
+        raise _wrong(name, value, "a string")
+    return value
+
+
+def identifier(row: Mapping[str, Any], name: str) -> str:
+    """`7`, `7.0` and `"7"` are one id."""
+    value = row.get(name)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) not in (str, int, float):
+        raise _wrong(name, value, "a string or a number")
+    if not str(value).strip():
+        raise ValueError(f"the field {name!r} is empty")
+    return str(value)
+
+
+def string_list(row: Mapping[str, Any], name: str) -> tuple[str, ...]:
+    """A list, or one stored as a JSON string. An absent field is empty."""
+    value = _unpacked(row, name, "list")
+    if value is None:
+        return ()
+    if not isinstance(value, list | tuple) or not all(isinstance(item, str) for item in value):
+        raise _wrong(name, value, "a list of strings")
+    return tuple(value)
+
+
+def mapping(row: Mapping[str, Any], name: str) -> dict[str, Any] | None:
+    """An object, or one stored as a JSON string."""
+    value = _unpacked(row, name, "object")
+    if value is not None and not isinstance(value, dict):
+        raise _wrong(name, value, "an object")
+    return value
+
+
+def file_map(row: Mapping[str, Any], name: str) -> dict[str, str] | None:
+    """Paths and their text."""
+    if (given := mapping(row, name)) is None:
+        return None
+    files: dict[str, str] = {}
+    for spelling, content in given.items():
+        if not isinstance(spelling, str) or not isinstance(content, str):
+            raise _wrong(f"{name}[{spelling}]", content, "the file's text, as a string")
+        if (path := spelling.removeprefix("./")) in files:
+            raise ValueError(f"the field {name!r} holds {path!r} twice")
+        files[path] = content
+    return files
+
+
+def _unpacked(row: Mapping[str, Any], name: str, kind: str) -> Any:
+    value = row.get(name)
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value) if value.strip() else None
+    except (ValueError, RecursionError):
+        raise _wrong(name, value, f"a JSON {kind}") from None
+
+
+def _wrong(name: str, value: object, wanted: str) -> ValueError:
+    if value is None:
+        return ValueError(f"the field {name!r} is missing or null; it must be {wanted}")
+    return ValueError(f"the field {name!r} must be {wanted}, not {value!r:.60}")

@@ -1,0 +1,75 @@
+"""tfrl's own format: a row holds the fields of `Task`."""
+
+import dataclasses
+import difflib
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from tfrl.errors import did_you_mean
+from tfrl.sandbox.protocol import Environment
+from tfrl.tasks.formats import fields
+from tfrl.tasks.task import Completion, Task
+
+FORMAT_VERSION = 1
+
+_NAMES = [field.name for field in dataclasses.fields(Task)]
+_TEXTS = ("asserts_on", "test_command", "junit_report", "start_patch", "test_patch", "reference_patch")
+_Record = TypeVar("_Record", Environment, Completion)
+
+
+def recognizes(row: Mapping[str, Any]) -> bool:
+    return any(row.get(name) is not None for name in ("hidden_tests", "reference_patch", "junit_report"))
+
+
+def to_task(row: Mapping[str, Any]) -> Task:
+    if row.get("format_version") not in (None, FORMAT_VERSION):
+        raise ValueError(f"format_version is {row['format_version']!r}, and this tfrl reads {FORMAT_VERSION}")
+    for name in row:  # Other fields are the user's own, but a misspelt one would be lost without a word.
+        if (meant := _nearest(name)) and meant not in row:
+            raise ValueError(f"there is no field {name!r}. Did you mean {meant!r}?")
+    texts: dict[str, Any] = {name: fields.text(row, name, "") for name in _TEXTS}
+    tags, limits = fields.mapping(row, "tags") or {}, fields.mapping(row, "limits") or {}
+    return Task(
+        id=fields.identifier(row, "id"),
+        prompt=fields.text(row, "prompt"),
+        files=fields.file_map(row, "files") or {},
+        hidden_tests=fields.file_map(row, "hidden_tests") or {},
+        reference=fields.file_map(row, "reference"),
+        tags={name: _tag(value) for name, value in tags.items() if value is not None},
+        origin="" if row.get("origin") in (None, "") else fields.identifier(row, "origin"),
+        limits={name: _whole(value) for name, value in limits.items() if value is not None},
+        completion=_record(row, "completion", Completion),
+        fail_to_pass=fields.string_list(row, "fail_to_pass"),
+        pass_to_pass=fields.string_list(row, "pass_to_pass"),
+        environment=_record(row, "environment", Environment),
+        **texts,
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _nearest(name: str) -> str:
+    return next(iter(difflib.get_close_matches(name[:100].lower(), _NAMES, n=1, cutoff=0.85)), "")
+
+
+def _tag(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(_whole(value), default=str)
+
+
+def _whole(value: Any) -> Any:
+    """A table stores a column of whole numbers with gaps as floats."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _record(row: Mapping[str, Any], name: str, kind: type[_Record]) -> _Record | None:
+    if not (given := fields.mapping(row, name)):
+        return None
+    declared = {field.name: field.default for field in dataclasses.fields(kind)}
+    for key in given:
+        if key not in declared:
+            advice = did_you_mean(key, declared) or f" It has: {', '.join(declared)}"
+            raise ValueError(f"{name} has no field {key!r}.{advice}")
+    flat = {f"{name}.{key}": value for key, value in given.items()}
+    optional = {key: default for key, default in declared.items() if isinstance(default, str)}
+    return kind(**{key: fields.text(flat, f"{name}.{key}", optional.get(key)) for key in declared})
