@@ -1,5 +1,54 @@
 """The commands that check tasks and grade samples."""
 
-from tfrl.cli.command import Command
+from collections.abc import Sequence
 
-COMMANDS: dict[str, Command] = {}
+from absl import flags
+
+from tfrl.cli.command import Command, Result
+from tfrl.errors import InputError
+
+_TASKS = "A task file: tfrl's own, HumanEval, HumanEvalPack, MBPP, SWE-bench or SWE-smith."
+
+
+def _check(given: flags.FlagValues, _: Sequence[str]) -> Result:
+    from tfrl.config import override
+    from tfrl.run.tasks import GradingConfig, check
+    from tfrl.tasks.files import read_tasks
+
+    config = override(GradingConfig(), given.set)
+    try:
+        repeats = None if given.repeats is None else int(given.repeats)
+    except ValueError:
+        raise InputError(f"--repeats is {given.repeats!r}; it must be a whole number") from None
+    return check(read_tasks(given.tasks), config, repeats)
+
+
+def _grade(given: flags.FlagValues, _: Sequence[str]) -> Result:
+    from tfrl.config import override
+    from tfrl.run.tasks import GradingConfig, grade
+    from tfrl.tasks.files import read_tasks
+    from tfrl.tasks.samples import read_samples
+
+    config = override(GradingConfig(), given.set)
+    tasks = read_tasks(given.tasks)
+    return grade(tasks, read_samples(given.samples, tasks), config)
+
+
+COMMANDS = {
+    "check": Command(
+        "Finds tasks whose reference fails, whose start already passes, or whose tests are flaky.",
+        _check,
+        required={"tasks": _TASKS},
+        optional={"repeats": "Runs of each reference. By default 12, or as few as 3 where they are slow."},
+        overrides=True,
+    ),
+    "grade": Command(
+        "Runs each task's hidden tests on attempts that were made elsewhere.",
+        _grade,
+        required={
+            "tasks": _TASKS,
+            "samples": "Rows of task_id with files or completion, or of instance_id with model_patch.",
+        },
+        overrides=True,
+    ),
+}

@@ -1,0 +1,101 @@
+"""What `tfrl check` and `tfrl grade` do. Neither needs a model, so nothing here imports JAX."""
+
+import asyncio
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tfrl.errors import InputError
+from tfrl.report.progress import Progress
+from tfrl.run.stop import Stop
+from tfrl.sandbox.choose import SandboxConfig, choose_backend
+from tfrl.sandbox.protocol import Backend
+from tfrl.tasks.check import find_fault
+from tfrl.tasks.grading import check_runner
+from tfrl.tasks.pool import map_bounded
+from tfrl.tasks.samples import Sample, grade_sample
+from tfrl.tasks.stage import require, stage
+from tfrl.tasks.task import Task, Verdict
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class GradingConfig:
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
+
+    @property
+    def workers(self) -> int:
+        return self.sandbox.workers or os.cpu_count() or 1
+
+
+def check(tasks: Sequence[Task], config: GradingConfig | None = None, repeats: int | None = None) -> dict[str, Any]:
+    """Counts the valid tasks, and gives the reason for each of the others."""
+    if repeats is not None and repeats < 1:
+        raise InputError(f"repeats is {repeats}; it must be at least 1")
+    config = config or GradingConfig()
+    backend, done = _backend(tasks, config), itertools.count(1)
+
+    async def check_one(task: Task) -> str:
+        fault = await find_fault(backend, task, config.sandbox.limits, repeats)
+        progress.update(next(done))
+        return fault
+
+    with Progress(len(tasks), label="check") as progress:
+        faults = _run(map_bounded(check_one, tasks, config.workers))
+    invalid = [{"id": task.id, "reason": fault} for task, fault in zip(tasks, faults, strict=True) if fault]
+    return {"tasks": len(tasks), "valid": len(tasks) - len(invalid), "invalid": invalid}
+
+
+def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfig | None = None) -> dict[str, Any]:
+    """Counts the samples that pass, and gives each one's result, in their order."""
+    config = config or GradingConfig()
+    places = defaultdict(list)
+    for place, sample in enumerate(samples):
+        places[sample.task_id].append(place)
+    sampled = [task for task in tasks if task.id in places]
+    if unknown := places.keys() - {task.id for task in sampled}:
+        raise InputError(f"a sample is for the task {min(unknown)!r}, which is not among the tasks")
+    backend = _backend(sampled, config)
+    results: dict[int, dict[str, Any]] = {}
+    slots = asyncio.Semaphore(config.workers)
+
+    def record(place: int, verdict: Verdict) -> None:
+        results[place] = {"task_id": samples[place].task_id, "passed": verdict.passed, "reason": verdict.reason}
+        progress.update(len(results))
+
+    async def grade_task(task: Task) -> None:
+        """A task is staged once, however its samples are spread over the file."""
+
+        async def grade_one(place: int) -> None:
+            async with slots:
+                record(place, await grade_sample(samples[place], staged.task.files, grader))
+
+        try:
+            staged = await stage(backend, task, config.sandbox.limits)
+            grader = staged.grader()
+            await map_bounded(grade_one, places[task.id], config.workers)
+        except InputError as error:
+            for place in places[task.id]:
+                record(place, Verdict(False, (), f"the task cannot be set up: {error}"))
+
+    with Progress(len(samples), label="grade") as progress:
+        _run(map_bounded(grade_task, sampled, config.workers))
+    ordered = [results[place] for place in range(len(samples))]
+    return {"samples": len(samples), "passed": sum(result["passed"] for result in ordered), "results": ordered}
+
+
+def _backend(tasks: Sequence[Task], config: GradingConfig) -> Backend:
+    backend = choose_backend(config.sandbox)
+    _run(require(backend, tasks))
+    _run(check_runner(backend, config.sandbox.limits))
+    return backend
+
+
+def _run(work: Coroutine[Any, Any, _T]) -> _T:
+    stop = Stop()
+    with stop.listening():
+        return stop.run(work)
