@@ -1,8 +1,11 @@
-"""Lends a model's weights to the sampler for as long as it runs episodes."""
+"""Lends a model's weights to a sampler for as long as it runs episodes."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
 
 from tfrl.chat.policy import ModelPolicy
 from tfrl.chat.template import Chat
@@ -11,18 +14,60 @@ from tfrl.errors import RunError
 from tfrl.model.transformer import Model, Weights
 from tfrl.report.progress import Progress
 from tfrl.rollout.service import Collected, Job, RolloutService
+from tfrl.run.background import Background
 from tfrl.run.stop import Stop
-from tfrl.sample.sampler import LocalSampler, SamplerConfig
+from tfrl.sample.config import SamplerConfig
+from tfrl.sample.sampler import LocalSampler
 from tfrl.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """Episodes under way. They have a sampler to themselves, so no other weights ever empty their cache."""
+
+    version: int
+    sampler: LocalSampler
+    stats_before: dict[str, float]
+    collected: Future[Collected]
+
+    def sampling(self) -> dict[str, float]:
+        """The sampler's statistics for these episodes alone. Ask before starting others."""
+        return {name: value - self.stats_before[name] for name, value in dataclasses.asdict(self.sampler.stats).items()}
 
 
 class Actor:
     def __init__(self, model: Model, chat: Chat, config: SamplerConfig, service: RolloutService, stop: Stop) -> None:
-        self.sampler = LocalSampler(model, config, chat.stop_ids)
-        self._policy, self._service, self._stop = ModelPolicy(self.sampler, chat), service, stop
+        self._chat, self._service, self._stop = chat, service, stop
+        self._background = Background()
+        self._new_sampler = functools.partial(LocalSampler, model, config, chat.stop_ids, self._background)
+        self._idle: list[LocalSampler] = []
+        self._under_way = 0
+
+    def start(self, weights: Weights, version: int, jobs: Sequence[Job]) -> Rollout:
+        """`weights` must stay alive until `finish`. Its episodes sample whenever any rollout is being waited for."""
+        return self._start(self._service, weights, version, jobs, lambda episode: None)
+
+    def finish(self, rollout: Rollout) -> Collected:
+        try:
+            collected = self._background.wait(rollout.collected)
+        finally:
+            rollout.sampler.release()
+            self._idle.append(rollout.sampler)
+            self._under_way -= 1
+            if not self._under_way:
+                self.close()
+        broken = Counter(episode.reason for episode in collected.episodes if episode.ending == "broken")
+        if 2 * broken.total() > len(collected.episodes):
+            cause = broken.most_common(1)[0][0]
+            raise RunError(f"{broken.total()} of {len(collected.episodes)} episodes broke, most with: {cause}")
+        return collected
+
+    def close(self) -> None:
+        """Abandons the rollouts that were started and not finished."""
+        self._background.close()
 
     def collect(self, weights: Weights, version: int, jobs: Sequence[Job]) -> Collected:
-        return self._collect(self._service, weights, version, jobs, lambda episode: None)
+        return self.finish(self.start(weights, version, jobs))
 
     def evaluate(self, weights: Weights, version: int, tasks: Sequence[Task]) -> list[Episode]:
         """One greedy episode a task. No annotator runs, so no feedback can reach it."""
@@ -36,23 +81,18 @@ class Actor:
                 solved.append(episode.solved)
                 progress.update(len(solved), solved=sum(solved))
 
-            return self._collect(service, weights, version, jobs, count).episodes
+            return self.finish(self._start(service, weights, version, jobs, count)).episodes
 
-    def _collect(
+    def _start(
         self,
         service: RolloutService,
         weights: Weights,
         version: int,
         jobs: Sequence[Job],
         on_episode: Callable[[Episode], None],
-    ) -> Collected:
-        self.sampler.set_weights(weights, version)
-        try:
-            collected = self._stop.run(service.collect(self._policy, jobs, on_episode))
-        finally:
-            self.sampler.release()
-        broken = Counter(episode.reason for episode in collected.episodes if episode.ending == "broken")
-        if 2 * broken.total() > len(collected.episodes):
-            cause = broken.most_common(1)[0][0]
-            raise RunError(f"{broken.total()} of {len(collected.episodes)} episodes broke, most with: {cause}")
-        return collected
+    ) -> Rollout:
+        sampler = self._idle.pop() if self._idle else self._new_sampler()
+        sampler.set_weights(weights, version)
+        work = self._stop.watch(service.collect(ModelPolicy(sampler, self._chat), jobs, on_episode))
+        self._under_way += 1
+        return Rollout(version, sampler, dataclasses.asdict(sampler.stats), self._background.start(work))

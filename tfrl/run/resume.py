@@ -1,12 +1,17 @@
-"""Decides whether a config may continue a workdir."""
+"""Decides whether a config may continue a workdir, and from what state."""
 
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from tfrl import config as configs
-from tfrl.errors import InputError
+from tfrl.errors import InputError, RunError
+from tfrl.learn.checkpoint import Checkpoints
+from tfrl.learn.state import TrainState, init_state, params_sha256
+from tfrl.model.transformer import Weights
 from tfrl.run.config import RunConfig
 from tfrl.run.setup import Setup
 from tfrl.tasks.files import digest
@@ -55,7 +60,34 @@ def check_config(workdir: Workdir, config: RunConfig) -> None:
         raise _refusal(workdir, ", ".join(changed))
 
 
-def pins_of(setup: Setup) -> dict[str, Any]:
+def starting_point(setup: Setup, workdir: Workdir, checkpoints: Checkpoints) -> tuple[TrainState, dict[str, Any]]:
+    """The newest whole checkpoint, or else the state at step 0; and the pins to store."""
+    config = setup.config
+
+    def state_of(weights: Weights) -> TrainState:
+        return init_state(setup.model, weights, config.learn, config.credit)
+
+    # A checkpoint leaves out only a frozen base and a KL's reference. Without those, shapes are all that it needs.
+    saved = workdir.exists() and checkpoints.latest_step() is not None
+    shapes_suffice = saved and not (config.lora or config.credit.reference_kl)
+    if shapes_suffice:
+        state = jax.eval_shape(lambda: state_of(setup.model.init(jax.random.key(0))))
+    else:
+        state = state_of(setup.initial_weights())
+    pins = _pins_of(setup) | ({"init_from": params_sha256(state)} if setup.parent else {})
+    if not workdir.exists():
+        return state, pins
+    _check_pins(workdir, pins)
+    pins = workdir.read_pins() | pins
+    if restored := checkpoints.restore(state):
+        return restored, pins
+    if config.init_from and not setup.parent:
+        raise RunError(f"no checkpoint in {workdir.path} is whole. Run the command again to start over")
+    _check_restart(workdir)
+    return (state_of(setup.initial_weights()) if shapes_suffice else state), pins
+
+
+def _pins_of(setup: Setup) -> dict[str, Any]:
     """What the config names but does not fix."""
     folder = Path(setup.config.model).expanduser()
     return {
@@ -66,14 +98,14 @@ def pins_of(setup: Setup) -> dict[str, Any]:
     }
 
 
-def check_pins(workdir: Workdir, pins: Mapping[str, Any]) -> None:
+def _check_pins(workdir: Workdir, pins: Mapping[str, Any]) -> None:
     stored = workdir.read_pins()
     for name, what in _PINNED.items():
         if name in pins and stored.get(name) != pins[name]:
             raise _refusal(workdir, what)
 
 
-def check_restart(workdir: Workdir) -> None:
+def _check_restart(workdir: Workdir) -> None:
     """With no checkpoint a run starts over, which is right only if it never got as far as one."""
     stored, last = workdir.read_config(), (workdir.last_metrics() or {"step": 0})["step"]
     if last > stored["checkpoint_every"] or (last and workdir.evaluation(stored["steps"])):

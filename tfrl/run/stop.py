@@ -46,15 +46,17 @@ class Stop:
             pass
         else:
             with concurrent.futures.ThreadPoolExecutor(1) as thread:
-                return thread.submit(asyncio.run, self._watch(work)).result()
-        return asyncio.run(self._watch(work))
+                return thread.submit(asyncio.run, self.watch(work)).result()
+        return asyncio.run(self.watch(work))
 
-    async def _watch(self, work: Coroutine[Any, Any, _T]) -> _T:
+    async def watch(self, work: Coroutine[Any, Any, _T]) -> _T:
+        """Awaits `work`, and cancels it on a signal."""
         task = asyncio.create_task(work)
-        while not task.done():
-            if self._signal:
-                task.cancel()
-                await asyncio.gather(task, return_exceptions=True)
+        try:
+            while not task.done():
                 self.check()
-            await asyncio.wait([task], timeout=0.2)
-        return task.result()
+                await asyncio.wait([task], timeout=0.2)
+            return task.result()
+        finally:
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)

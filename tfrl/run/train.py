@@ -1,24 +1,31 @@
-"""The one training loop: collect, credit, update, record."""
+"""The one training loop: collect, credit, update, record.
+
+With a `staleness` above 0, the episodes of later steps are under way while this step's are collected and learnt.
+"""
 
 import contextlib
 import logging
 import time
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import jax
+import jax.numpy as jnp
 
 from tfrl import config as configs
 from tfrl import storage
 from tfrl.credit.batch import make_batch
 from tfrl.errors import InputError, RunError
 from tfrl.learn.checkpoint import Checkpoints, state_bytes
-from tfrl.learn.state import init_state, params_sha256, policy_weights
+from tfrl.learn.state import params_sha256, policy_weights
 from tfrl.learn.step import make_train_step
 from tfrl.report.html import write_report
 from tfrl.report.progress import Progress
 from tfrl.report.tensorboard import Board
 from tfrl.run import figures, resume
-from tfrl.run.actor import Actor
+from tfrl.run.actor import Actor, Rollout
 from tfrl.run.config import RunConfig
 from tfrl.run.schedule import jobs_at
 from tfrl.run.setup import Setup, prepare
@@ -58,7 +65,7 @@ def train(config: RunConfig, workdir: str | Path) -> TrainResult:
             if folder.exists():
                 raise InputError(f"another run has just started in {folder.path}")
         stack.enter_context(stop.listening())
-        run = _Run(setup, folder, stop)
+        run = Run(setup, folder, stop)
         run.loop()
         before, after = folder.evaluation(0), folder.evaluation(config.steps)
         return TrainResult(
@@ -73,27 +80,21 @@ def train(config: RunConfig, workdir: str | Path) -> TrainResult:
         )
 
 
-class _Run:
+class Run:
+    """A run in a workdir whose lock is held."""
+
     def __init__(self, setup: Setup, workdir: Workdir, stop: Stop) -> None:
         config = setup.config
         self._setup, self._config, self._workdir, self._stop = setup, config, workdir, stop
         self._actor = Actor(setup.model, setup.chat, config.sampler, setup.service, stop)
         self._train_step = make_train_step(setup.model, config.learn, config.credit)
         self._checkpoints = Checkpoints(workdir.checkpoints, config.keep_checkpoints)
+        self._rollouts: deque[Rollout] = deque()  # Under way, from the next step on.
         self._warned: Counter[str] = Counter()
         self._next_report = 0.0
 
-        self.state = init_state(setup.model, setup.initial_weights(), config.learn, config.credit)
-        pins = resume.pins_of(setup) | ({"init_from": params_sha256(self.state)} if setup.parent else {})
-        if workdir.exists():
-            resume.check_pins(workdir, pins)
-            pins = workdir.read_pins() | pins
-            if restored := self._checkpoints.restore(self.state):
-                self.state = restored
-            elif config.init_from and not setup.parent:
-                raise RunError(f"no checkpoint in {workdir.path} is whole. Run the command again to start over")
-            else:
-                resume.check_restart(workdir)
+        self.state, pins = resume.starting_point(setup, workdir, self._checkpoints)
+        self._frozen = jax.tree.map(jnp.copy, self.state.frozen) if config.staleness else {}
         self._recorded = int(self.state.step)
         if self._recorded > config.steps:
             raise InputError(f"steps is {config.steps}, but {workdir.path} is already at step {self._recorded}")
@@ -107,10 +108,11 @@ class _Run:
     def episodes(self) -> int:
         return self._recorded * self._config.groups * self._config.group_size
 
-    def loop(self) -> None:
+    def loop(self, on_step: Callable[[dict[str, float]], None] = lambda metrics: None) -> None:
         config, start = self._config, self._recorded
         with (
             contextlib.closing(Board(self._workdir.tensorboard, start)) as board,
+            contextlib.closing(self._actor),
             Progress(config.steps, start) as progress,
         ):
             try:
@@ -118,6 +120,7 @@ class _Run:
                 for step in range(start + 1, config.steps + 1):
                     self._stop.check()
                     metrics = self._step(step)
+                    on_step(metrics)
                     board.write(step, metrics)
                     progress.update(step, **{name: metrics.get(name) for name in ("success", "helped_success", "loss")})
                     if metrics["nonfinite_in_a_row"] >= _NONFINITE_IN_A_ROW:
@@ -139,22 +142,27 @@ class _Run:
 
     def _step(self, step: int) -> dict[str, float]:
         setup, config, began = self._setup, self._config, time.monotonic()
-        jobs = jobs_at(step, setup.trainable, config)
-        collected = self._actor.collect(policy_weights(setup.model, self.state), step - 1, jobs)
+        self._start_rollouts(step)
+        rollout = self._rollouts.popleft()
+        collected = self._actor.finish(rollout)
         collected_at = time.monotonic()
 
         batch, stats = make_batch(
             collected.groups, setup.chat, config.credit, config.batch, config.rollout.observation_role
         )
+        packed_at = time.monotonic()
         self.state, learned = self._train_step(self.state, batch)
 
         metrics = {
             "episodes": step * config.groups * config.group_size,
+            "staleness": step - 1 - rollout.version,
             **figures.rollout_figures(collected),
+            **{_sampling_metric(name): value for name, value in rollout.sampling().items()},
             **{f"batch/{name}": value for name, value in stats.items()},
             **{name: float(value) for name, value in learned.items()},
             "seconds/collect": collected_at - began,
-            "seconds/update": time.monotonic() - collected_at,
+            "seconds/pack": packed_at - collected_at,
+            "seconds/update": time.monotonic() - packed_at,
             "seconds/step": time.monotonic() - began,
         }
         self._workdir.record(step, collected.groups, metrics)
@@ -164,6 +172,16 @@ class _Run:
             if self._warned[warning].bit_count() == 1:  # The 1st time, the 2nd, the 4th, ...
                 _log.warning("step %d: %s", step, warning)
         return metrics
+
+    def _start_rollouts(self, step: int) -> None:
+        """Starts, with the newest weights, the episodes of every step up to `staleness` ahead that has none yet."""
+        setup, config, state = self._setup, self._config, self.state
+        due = range(step + len(self._rollouts), min(step + config.staleness, config.steps) + 1)
+        if due and config.staleness:  # They outlast the next update, which consumes the state's own arrays.
+            state = state._replace(params=jax.tree.map(jnp.copy, state.params), frozen=self._frozen)
+        for later in due:
+            jobs = jobs_at(later, setup.trainable, config)
+            self._rollouts.append(self._actor.start(policy_weights(setup.model, state), step - 1, jobs))
 
     def _evaluate_if_due(self, board: Board, progress: Progress) -> None:
         step, every, tasks = self._recorded, self._config.eval_every, self._setup.tasks.heldout
@@ -186,3 +204,8 @@ class _Run:
         if (began := time.monotonic()) >= self._next_report:
             write_report([self._workdir.path])
             self._next_report = began + 100 * (time.monotonic() - began)
+
+
+def _sampling_metric(name: str) -> str:
+    """Only the metrics under `seconds/` differ between two runs of one seed."""
+    return f"seconds/{name.removesuffix('_seconds')}" if name.endswith("_seconds") else f"sampler/{name}"
