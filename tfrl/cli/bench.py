@@ -15,9 +15,25 @@ def _step(given: flags.FlagValues, overrides: Sequence[str]) -> Result:
     return bench_step(override(StepConfig(feedback=given.feedback), overrides))
 
 
+def _episodes(given: flags.FlagValues, overrides: Sequence[str]) -> Result:
+    from tfrl.recipes.load import load_recipe
+    from tfrl.run.bench.episodes import bench_episodes
+
+    return bench_episodes(load_recipe(given.recipe or "quickstart", ["steps=4", *overrides]))
+
+
+def _sandbox(given: flags.FlagValues, overrides: Sequence[str]) -> Result:
+    from tfrl.config import override
+    from tfrl.run.bench.sandbox import SandboxBenchConfig, bench_sandbox
+
+    return bench_sandbox(override(SandboxBenchConfig(), overrides))
+
+
 # Each with the flags that it takes.
 _WORKLOADS = {
     "step": (_step, ("model", "steps", "feedback")),
+    "episodes": (_episodes, ("model", "steps", "recipe")),
+    "sandbox": (_sandbox, ()),
 }
 
 
@@ -41,6 +57,7 @@ COMMANDS = {
         optional={
             "model": "For step and episodes: a Hugging Face name or a folder.",
             "steps": "For step and episodes: how many to measure, after those that compile.",
+            "recipe": "For episodes: a built-in recipe or FILE.py:function. By default, quickstart.",
         },
         switches={"feedback": "For step: a teacher also scores every completion after a hint."},
         overrides=True,

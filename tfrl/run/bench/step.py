@@ -25,7 +25,8 @@ from tfrl.rollout.spans import SpanLog
 from tfrl.run.bench import meters
 from tfrl.run.bench.flops import forward_flops
 from tfrl.run.stop import Stop
-from tfrl.sample.sampler import LocalSampler, SamplerConfig
+from tfrl.sample.config import SamplerConfig
+from tfrl.sample.sampler import LocalSampler
 
 PROMPTS, PROMPT_TOKENS, GROUP_SIZE, COMPLETION_TOKENS, HINT_TOKENS = 2, 384, 8, 64, 32
 

@@ -1,0 +1,14 @@
+import json
+
+from tfrl.cli.main import run
+
+
+def test_a_turn_does_not_pay_for_its_history_and_nothing_compiles_late(capsys):
+    line = "bench episodes --recipe=smoke --steps=2 --set=credit.reference_kl=0 --set=credit.distill=0 --json"
+    assert run(line.split()) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["episodes"] == 12 and result["turns"]["least"] < result["turns"]["most"]
+    assert 0 < result["prefilled_tokens"] <= result["new_tokens"] < result["context_tokens"]
+    assert result["later_compilations"] == 0 < result["first_compilations"]
+    parts = {"prefill", "decode", "tools", "grading", "annotators", "pack", "update", "other"}
+    assert set(result["seconds_by_part"]) == parts
