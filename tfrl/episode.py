@@ -96,6 +96,7 @@ class Step:
     attempt: int = 0  # Above 0 for an action sampled again with a hint.
     cut_off: bool = False  # The action reached its token limit.
     span: int | None = None  # The action's tokens, as an index into `Episode.spans`.
+    tokens: int = 0  # How many the action has, where the policy says.
 
 
 @dataclass(frozen=True)
@@ -194,6 +195,10 @@ class ContextOverflow(Exception):
     """The context leaves no room for an action."""
 
 
+class NoAnswer(Exception):
+    """The policy failed at this one request. It breaks the episode, and the others go on."""
+
+
 class Sampler(Protocol):
     async def sample(self, context: Sequence[int], key: Key, limits: Sampling) -> Sample:
         """Continues `context`. Raises `ContextOverflow` where not one token fits."""
@@ -207,18 +212,22 @@ class Message:
     role: Literal["system", "user", "assistant", "tool"]
     content: str
     ids: Ids | None = None
+    wire: str | None = None  # A server's own form of its reply, which goes back to it with its tool calls' ids.
 
 
 @dataclass(frozen=True)
 class Action:
-    """A policy's reply. `context` and `sample` are set by policies that hold a model."""
+    """A policy's reply. `context` and `sample` are set by policies that hold a model, and the rest by servers."""
 
     text: str
     context: Ids = ()
     sample: Sample | None = None
+    cut_off: bool = False
+    tokens: int = 0
+    wire: str | None = None
 
 
 class Policy(Protocol):
     async def act(self, messages: Sequence[Message], key: Key, limits: Sampling) -> Action:
-        """Replies to a conversation. May raise `ContextOverflow`."""
+        """Replies to a conversation. May raise `ContextOverflow` or `NoAnswer`."""
         ...

@@ -78,7 +78,7 @@ def test_what_the_tools_say(sandboxes, add_task):
         "edit calc.py * +": ("edit_failed", "Error: the old text does not occur in calc.py."),
         "edit calc.py b c": ("edit_failed", "Error: the old text occurs 2 times in calc.py. Give more of it."),
         'edit new/a.py "" x': ("ok", "Edited new/a.py."),
-        "grep add": ("unknown_tool", "Error: no such tool. The tools are shell, read, edit, test, submit."),
+        "grep add": ("unknown_tool", "Error: no such tool. The tools are shell, read, edit, write, test, submit."),
         "shell rm calc.py ...": ("unparsed", "Error: the reply is too long."),
         "shell echo hi; exit 3": ("ok", "hi\nExit status 3."),
         "shell python -c 'print(object(), \"in 0.12s\")'": ("ok", "<object object at 0x...> in ...s"),

@@ -13,7 +13,7 @@ from tfrl.errors import InputError
 
 SyntaxName = Literal["line", "bash", "json"]
 
-_SHELL = "shell"
+_SHELL, _WRITE = "shell", "write"
 
 
 class ParseError(Exception):
@@ -66,7 +66,10 @@ class LineSyntax:
     native: bool = False
 
     def instructions(self, tools: Sequence[ToolSpec]) -> str:
-        return "Reply with one line: " + " | ".join(map(_usage, tools))
+        usage = "Reply with one line: " + " | ".join(map(_usage, tools))
+        if _find(_WRITE, tools):  # A whole file has spaces and lines.
+            usage += '\nPut an argument with spaces in double quotes, where \\n is a new line and \\" a quote.'
+        return usage
 
     def parse(self, text: str, tools: Sequence[ToolSpec]) -> Call:
         line = text.strip()
@@ -121,6 +124,12 @@ _BUILTIN = re.compile(
     r"""test\s+(?:[-!(\\]|["']?\$|(?:"[^"]*"|'[^']*'|\S+)\s+(?:[=!]?=|-(?:eq|ne|[lg][te]|[no]t|ef))\s)"""
     r"|read\s+(?:-|[\w \t]*<)"
 )
+# How a shell's user gives a command a whole file. Its text is taken as it stands.
+_HERE_DOCUMENT = re.compile(
+    rf"""{_WRITE}[ \t]+(?P<path>{_QUOTED.pattern}|[^\s<]+)[ \t]*<<[ \t]*(["']?)(?P<end>\w+)\2[ \t\r]*\n"""
+    r"(?P<text>(?:.*\n)?)(?P=end)",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -148,6 +157,8 @@ class BashSyntax:
         name = bare.split()[0]
         spec = _find(name, tools)
         if spec is not None:
+            if name == _WRITE and (document := _HERE_DOCUMENT.fullmatch(script)):
+                return _bind(spec, [_unquote(document["path"]), document["text"]])
             builtin = shell is not None and _BUILTIN.match(bare)
             try:
                 values = shlex.split(bare[len(name) :])

@@ -16,10 +16,11 @@ def advantages(
     A helped episode counts as failed, whether a retry or interleaved feedback helped it. That lowers the mean, which
     would flatter the others, so a positive advantage is capped at what the rewards as they stand would give:
 
-        counted = min(reward, failed_reward) if helped else reward
+        counted = min(failed_reward, min(rewards)) if helped else reward
         advantage = min(counted - mean(counted), max(0, reward - mean(reward)))
 
-    So, for rewards of at least `failed_reward`:
+    Costs can take a failure below `failed_reward`, hence the group's lowest reward: a helped episode is never ahead of
+    another, and its advantage is never positive. And for rewards of at least `failed_reward`:
 
     - helping an episode never raises its own advantage, whatever the help does to its reward;
     - nor does it raise the positive advantage of another, unless the help lowers the reward.
@@ -30,7 +31,7 @@ def advantages(
     actual = np.asarray(rewards, np.float64)
     if not actual.size:
         return actual
-    counted = np.where(helped, np.minimum(actual, failed_reward), actual)
+    counted = np.where(helped, min(failed_reward, actual.min()), actual)
     return np.minimum(_centred(counted, scale), np.maximum(0.0, _centred(actual, scale)))
 
 

@@ -6,14 +6,16 @@ from tfrl.chat.hint import HintFormat
 from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.episode import Sampling
 from tfrl.learn.config import LearnConfig
-from tfrl.model.hub import TINY
+from tfrl.model.config import TINY
 from tfrl.rollout.config import RolloutConfig
+from tfrl.rollout.tools import Edit, Read, RunTests, Shell, Submit
 from tfrl.run.config import RunConfig
-from tfrl.sample.sampler import SamplerConfig
+from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.repairs import Repairs
 
 # So small a model ignores a sentence of advice, but follows a worked exchange. This spells out the whole action.
 _SAY = HintFormat(spelt_out=("Say: ls", "ls", "Say: {suggestion}"))
+_REPAIR_TOOLS = (Shell(), Read(), Edit(), RunTests(), Submit())  # A repair writes no whole file.
 
 
 def quickstart() -> RunConfig:
@@ -29,7 +31,11 @@ def quickstart() -> RunConfig:
         help_rate=1.0,
         retries=3,
         rollout=RolloutConfig(
-            system="Reply with one command.", syntax="line", max_steps=6, sampling=Sampling(max_tokens=16)
+            system="Reply with one command.",
+            syntax="line",
+            tools=_REPAIR_TOOLS,
+            max_steps=6,
+            sampling=Sampling(max_tokens=16),
         ),
         sampler=SamplerConfig(context=512, cache_tokens=8192),
         credit=CreditConfig(retry=1.0, follow=1.0, verified=1.0, hints=_SAY),
@@ -63,7 +69,9 @@ def smoke() -> RunConfig:
         help_rate=0.75,
         retries=2,
         retry_temperature=1.0,
-        rollout=RolloutConfig(system="Fix it.", syntax="line", max_steps=3, sampling=Sampling(max_tokens=6)),
+        rollout=RolloutConfig(
+            system="Fix it.", syntax="line", tools=_REPAIR_TOOLS, max_steps=3, sampling=Sampling(max_tokens=6)
+        ),
         sampler=SamplerConfig(slots=8, context=1024),
         credit=CreditConfig(
             reference_kl=0.01,

@@ -1,12 +1,9 @@
 """From a recipe's name, and overrides, to a config."""
 
-import importlib.util
-import sys
-import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from tfrl import config as configs
+from tfrl import user_code
 from tfrl.errors import InputError, did_you_mean
 from tfrl.recipes import builtin
 from tfrl.run.config import RunConfig
@@ -34,29 +31,13 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> RunConfig:
 
 
 def _from_file(name: str) -> RunConfig:
-    """Imports the file under its own name, with its folder on the path, so that it can import plug-ins beside it."""
-    file, _, function = name.rpartition(":")
-    path = Path(file).expanduser().resolve()
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    if not path.is_file() or not spec or not spec.loader:
-        raise InputError(f"the recipe file {file} does not exist")
-    taken = path.stem in sys.modules and getattr(sys.modules[path.stem], "__file__", None) != str(path)
-    if taken or path.stem in sys.stdlib_module_names:
-        raise InputError(f"the recipe file {file} has the name of another module, {path.stem!r}. Rename it")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    recipe = user_code.find(name)
     try:
-        spec.loader.exec_module(module)
-        if not callable(getattr(module, function, None)):
-            raise InputError(f"{file} has no function {function!r}.{did_you_mean(function, dir(module))}")
-        config = getattr(module, function)()
+        config = recipe()
     except InputError:
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{file}, line {lines[-1]}" if lines else file
-        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
+        raise user_code.blame(name.rpartition(":")[0], error) from error
     if not isinstance(config, RunConfig):
         raise InputError(f"{name} returned {type(config).__name__}, not a tfrl.run.config.RunConfig")
     return config

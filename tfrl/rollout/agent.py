@@ -13,6 +13,7 @@ from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.rollout.execute import changes_between, execute, shorten
 from tfrl.rollout.spans import SpanLog
 from tfrl.rollout.tools import Workspace
+from tfrl.tasks.rewards import RewardConfig
 from tfrl.tasks.task import Task
 
 
@@ -52,24 +53,25 @@ class Agent:
         self._helped = False
         self._aside: Message | None = None  # The latest interleaved feedback.
 
-    async def run(self) -> Episode:
+    async def run(self, reward: RewardConfig) -> Episode:
         self._files = await self._workspace.files()
         ending = await self._play()
         verdict = await self._workspace.grader.hidden(self._files)
         if self._reviewer and self._steps:
             await self._reviewer.at_end(self._view(self._steps))
-        return Episode(
+        episode = Episode(
             task_id=self._task.id,
             prompt=self._task.prompt,
             steps=tuple(self._steps),
             rejected=tuple(self._rejected),
             spans=tuple(self._spans.spans),
-            reward=float(verdict.passed),
             solved=verdict.passed,
             ending=ending,
             reason=verdict.reason,
             helped=self._helped,
         )
+        async with asyncio.timeout(self._config.wait_seconds):
+            return dataclasses.replace(episode, reward=await reward.total(self._task, episode, verdict))
 
     async def _play(self) -> Ending:
         while len(self._steps) < self._config.max_steps:
@@ -123,7 +125,7 @@ class Agent:
         # A retry is recorded where it will be trained: in the context without the hint.
         context = (faulty.action if faulty else action).context
         span = self._spans.add(context, action.sample, retried=bool(faulty)) if action.sample else None
-        cut_off = bool(action.sample and not action.sample.stopped)
+        cut_off = not action.sample.stopped if action.sample else action.cut_off
 
         async with asyncio.timeout(self._config.wait_seconds):
             call, outcome = await execute(action.text, cut_off, self._config, self._workspace)
@@ -140,6 +142,7 @@ class Agent:
             attempt=attempt,
             cut_off=cut_off,
             span=span,
+            tokens=len(action.sample.ids) if action.sample else action.tokens,
         )
         if not self._reviewer:
             return _Turn(action, step, files, outcome.done, faults=(), checked=False, progress=False)
@@ -167,8 +170,9 @@ class Agent:
     def _accept(self, turn: _Turn) -> None:
         self._steps.append(turn.step)
         self._files = turn.files
+        action = turn.action
         self._messages += [
-            Message("assistant", turn.action.text, turn.action.sample.ids if turn.action.sample else None),
+            Message("assistant", action.text, action.sample.ids if action.sample else None, action.wire),
             Message(self._config.observation_role, turn.step.observation),
         ]
         # Later actions are trained on-policy, so what came from hidden tests or the reference stays out of context.

@@ -8,15 +8,14 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from tfrl.episode import Action, ContextOverflow, Key, Message, Policy, Sampling
-from tfrl.errors import RunError
+from tfrl.episode import Action, Key, Message, Policy, Sampling
 
 
 class Lockstep:
     """A policy shared by `members` coroutines, each of which runs inside `member()`."""
 
-    def __init__(self, policy: Policy, members: int, wait_seconds: float) -> None:
-        self._policy, self._members, self._wait_seconds = policy, members, wait_seconds
+    def __init__(self, policy: Policy, members: int) -> None:
+        self._policy, self._members = policy, members
         self._waiting: dict[Key, asyncio.Event] = {}
 
     async def act(self, messages: Sequence[Message], key: Key, limits: Sampling) -> Action:
@@ -24,15 +23,7 @@ class Lockstep:
         # Not at once: the last to arrive must wait its turn like the others.
         asyncio.get_running_loop().call_soon(self._release)
         await turn.wait()
-        try:
-            async with asyncio.timeout(self._wait_seconds):
-                return await self._policy.act(messages, key, limits)
-        except (ContextOverflow, RunError):
-            raise
-        except TimeoutError:
-            raise RunError(f"the policy did not answer in rollout.wait_seconds={self._wait_seconds:g}") from None
-        except Exception as error:
-            raise RunError(f"the policy failed: {type(error).__name__}: {error}") from error
+        return await self._policy.act(messages, key, limits)
 
     @contextlib.contextmanager
     def member(self) -> Iterator[None]:

@@ -1,21 +1,23 @@
 """Runs many episodes at once. It needs a policy and a sandbox backend, and no JAX."""
 
 import asyncio
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tfrl.episode import Episode, Feedback, Group, Key, Policy
-from tfrl.errors import RunError
+from tfrl.errors import InputError, RunError
 from tfrl.feedback.review import FeedbackConfig, Reviewer
 from tfrl.rollout.agent import Agent
 from tfrl.rollout.config import Help, RolloutConfig
+from tfrl.rollout.guard import Guarded, Refused
 from tfrl.rollout.lockstep import Lockstep
 from tfrl.rollout.tools import Workspace
 from tfrl.sandbox.protocol import Backend, Limits, SandboxError
-from tfrl.tasks import layout
-from tfrl.tasks.grading import SandboxGrader
-from tfrl.tasks.task import Task
+from tfrl.tasks.rewards import RewardConfig
+from tfrl.tasks.stage import Stage, stage
+from tfrl.tasks.task import Grader, Task
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,30 @@ class Job:
     key: Key  # (seed, step, group). No two jobs of one call share it.
     size: int = 1
     help: Help | None = None
+    skip: frozenset[int] = frozenset()  # Members that have been played before.
+
+    @property
+    def members(self) -> list[int]:
+        return [member for member in range(self.size) if member not in self.skip]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the episodes of a group share."""
+
+    stage: Stage
+    grader: Grader
+
+
+@dataclass(frozen=True)
+class Played:
+    """An episode that has ended."""
+
+    job: int  # An index into the jobs.
+    member: int
+    episode: Episode
+    scene: Scene | None  # None where the task could not be set up.
+    reviewer: Reviewer | None
 
 
 @dataclass(frozen=True)
@@ -45,28 +71,51 @@ class RolloutService:
     config: RolloutConfig = field(default_factory=RolloutConfig)
     limits: Limits = field(default_factory=Limits)
     feedback: FeedbackConfig | None = None  # None annotates nothing.
+    reward: RewardConfig = field(default_factory=RewardConfig)
 
     async def collect(
         self, policy: Policy, jobs: Sequence[Job], on_episode: Callable[[Episode], None] = lambda episode: None
     ) -> Collected:
-        graders = [SandboxGrader(self.backend, job.task, self.limits) for job in jobs]
-        places = [(index, member) for index, job in enumerate(jobs) for member in range(job.size)]
-        reviewers = {place: Reviewer(self.feedback) for place in places} if self.feedback else {}
         episodes: dict[tuple[int, int], Episode] = {}
-        queue, workers = iter(places), min(self.config.episodes_at_once, len(places))
-        lockstep = Lockstep(policy, workers, self.config.wait_seconds)
+        reviewers: dict[tuple[int, int], Reviewer] = {}
 
-        async def work() -> None:
-            with lockstep.member():
-                for place in queue:
-                    index, member = place
-                    episodes[place] = await self._run(
-                        jobs[index], member, lockstep, graders[index], reviewers.get(place)
-                    )
-                    on_episode(episodes[place])
+        async def keep(played: Played) -> None:
+            episodes[played.job, played.member] = played.episode
+            if played.reviewer:
+                reviewers[played.job, played.member] = played.reviewer
+            on_episode(played.episode)
 
         def feedback(place: tuple[int, int]) -> tuple[Feedback, ...]:
             return tuple(reviewers[place].kept) if reviewers and episodes[place].ending != "broken" else ()
+
+        await self.play(policy, jobs, keep)
+        groups = (
+            Group(
+                tuple(episodes[index, member] for member in job.members),
+                tuple(feedback((index, member)) for member in job.members),
+                help=job.help is not None,
+            )
+            for index, job in enumerate(jobs)
+        )
+        return Collected(
+            tuple(groups),
+            dropped=sum((reviewers[place].dropped for place in sorted(reviewers)), Counter()),
+            annotator_errors=sum(reviewer.errors for reviewer in reviewers.values()),
+        )
+
+    async def play(
+        self, policy: Policy, jobs: Sequence[Job], take: Callable[[Played], Awaitable[None]], lockstep: bool = True
+    ) -> None:
+        """Hands each episode to `take` as it ends, and keeps none. Without `lockstep` no episode waits for another."""
+        queue = self._queue(jobs)
+        workers = min(self.config.episodes_at_once, sum(len(job.members) for job in jobs))
+        guarded = Guarded(policy, self.config.wait_seconds)
+        turns = Lockstep(guarded, workers) if lockstep else None
+
+        async def work() -> None:
+            with turns.member() if turns else contextlib.nullcontext():
+                for index, member, staging in queue:
+                    await take(await self._run(jobs[index], index, member, staging, turns or guarded))
 
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -74,35 +123,56 @@ class RolloutService:
                     tasks.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
-        groups = (
-            Group(
-                tuple(episodes[index, member] for member in range(job.size)),
-                tuple(feedback((index, member)) for member in range(job.size)),
-                help=job.help is not None,
-            )
-            for index, job in enumerate(jobs)
-        )
-        return Collected(
-            tuple(groups),
-            dropped=sum((reviewer.dropped for reviewer in reviewers.values()), Counter()),
-            annotator_errors=sum(reviewer.errors for reviewer in reviewers.values()),
-        )
 
-    async def _run(
-        self, job: Job, member: int, policy: Policy, grader: SandboxGrader, reviewer: Reviewer | None
-    ) -> Episode:
-        """A failure of a sandbox or a tool costs one episode. A failure of the policy ends them all."""
+    def _queue(self, jobs: Sequence[Job]) -> Iterator[tuple[int, int, "_Staging"]]:
+        """Lazy, so that a group's stage and its grader's verdicts last only as long as its episodes."""
+        for index, job in enumerate(jobs):
+            staging = _Staging(self.backend, job.task, self.limits)
+            for member in job.members:
+                yield index, member, staging
+
+    async def _run(self, job: Job, index: int, member: int, staging: "_Staging", policy: Policy) -> Played:
+        """A failure of a task's setup, a sandbox, a tool or a reward costs one episode. The policy's ends them all."""
+        scene, reviewer = None, Reviewer(self.feedback) if self.feedback else None
         try:
-            sandbox = await self.backend.open(layout.to_bytes(job.task.files), self.limits)
+            async with asyncio.timeout(self.config.wait_seconds):
+                scene = await staging.scene()
+            sandbox = await scene.stage.open()
             try:
-                workspace, key = Workspace(sandbox, grader), (*job.key, member)
-                return await Agent(job.task, policy, workspace, self.config, key, reviewer, job.help or Help()).run()
+                workspace, key = Workspace(sandbox, scene.grader), (*job.key, member)
+                agent = Agent(scene.stage.task, policy, workspace, self.config, key, reviewer, job.help or Help())
+                return Played(index, member, await agent.run(self.reward), scene, reviewer)
             finally:
                 await sandbox.close()
+        except Refused:
+            raise
         except TimeoutError:
-            reason = f"a tool did not return in rollout.wait_seconds={self.config.wait_seconds:g}"
+            what = "a tool or a reward" if scene else "the task's setup"
+            reason = f"{what} did not return in rollout.wait_seconds={self.config.wait_seconds:g}"
         except Exception as error:
             if isinstance(error, RunError) and not isinstance(error, SandboxError):
                 raise
-            reason = f"{type(error).__name__}: {error}"
-        return Episode(job.task.id, job.task.prompt, steps=(), ending="broken", reason=reason)
+            reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        broken = Episode(job.task.id, job.task.prompt, steps=(), ending="broken", reason=reason)
+        return Played(index, member, broken, scene, reviewer)
+
+
+class _Staging:
+    """Stages a task once, for whichever episode of its group asks first."""
+
+    def __init__(self, backend: Backend, task: Task, limits: Limits) -> None:
+        self._backend, self._task, self._limits = backend, task, limits
+        self._lock = asyncio.Lock()
+        self._result: Scene | InputError | None = None
+
+    async def scene(self) -> Scene:
+        async with self._lock:
+            if self._result is None:
+                try:
+                    staged = await stage(self._backend, self._task, self._limits)
+                    self._result = Scene(staged, staged.grader())
+                except InputError as error:  # A failure of the machine may pass, and is not remembered.
+                    self._result = error
+        if isinstance(self._result, InputError):
+            raise self._result
+        return self._result

@@ -104,6 +104,15 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class Write:
+    spec = ToolSpec("write", "Creates a file, or replaces all of it.", (Parameter("path"), Parameter("content")))
+
+    async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
+        await workspace.sandbox.write(args["path"], layout.encode(args["content"]))
+        return Outcome(f"Wrote {args['path']}.")
+
+
+@dataclass(frozen=True)
 class RunTests:
     spec = ToolSpec("test", "Runs the tests in the workspace.")
 
@@ -125,7 +134,7 @@ class Submit:
         return Outcome("Submitted.", done=True)
 
 
-BUILT_IN: tuple[Tool, ...] = (Shell(), Read(), Edit(), RunTests(), Submit())
+BUILT_IN: tuple[Tool, ...] = (Shell(), Read(), Edit(), Write(), RunTests(), Submit())
 
 
 def _status(limit: Limit | None) -> Status:

@@ -6,10 +6,11 @@ from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.errors import InputError
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.learn.config import LearnConfig
-from tfrl.model.transformer import Dtype, Lora
+from tfrl.model.config import Dtype, Lora
 from tfrl.rollout.config import Help, RolloutConfig
-from tfrl.sample.sampler import SamplerConfig
+from tfrl.sample.config import SamplerConfig
 from tfrl.sandbox.choose import SandboxConfig
+from tfrl.tasks.rewards import RewardConfig
 from tfrl.tasks.task import TaskSource
 
 _AT_LEAST = {
@@ -17,6 +18,7 @@ _AT_LEAST = {
     "seed": 0,
     "checkpoint_every": 1,
     "eval_every": 0,
+    "staleness": 0,
     "groups": 1,
     "group_size": 1,
     "retries": 1,
@@ -40,6 +42,7 @@ class RunConfig:
     dtype: Dtype = "float32"
     lora: Lora | None = None
 
+    staleness: int = 0  # Above 0, episodes run this many steps ahead of the learner, on weights that many updates old.
     groups: int = 8  # Tasks a step.
     group_size: int = 4  # Episodes a task.
     help_rate: float = 0.5  # The share of groups that get retries and interleaved feedback, where those are on.
@@ -49,6 +52,7 @@ class RunConfig:
     keep_checkpoints: int = 2
     keep_episode_steps: int = 200
 
+    reward: RewardConfig = field(default_factory=RewardConfig)
     rollout: RolloutConfig = field(default_factory=RolloutConfig)
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
     sampler: SamplerConfig = field(default_factory=SamplerConfig)

@@ -8,7 +8,7 @@ import psutil
 
 import tfrl
 from tfrl.errors import InputError, RunError
-from tfrl.run.setup import working_backend
+from tfrl.run.preflight import working_backend
 from tfrl.sandbox.choose import SandboxConfig, try_backends
 
 

@@ -1,5 +1,7 @@
 """Checks what a run needs and gathers it, before any work and without loading weights."""
 
+import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,25 +10,22 @@ from pathlib import Path
 from tfrl import config as configs
 from tfrl.chat.syntax import syntax_named
 from tfrl.chat.template import Chat
-from tfrl.errors import InputError, RunError
+from tfrl.errors import InputError
 from tfrl.learn.checkpoint import Checkpoints
 from tfrl.model import hub
 from tfrl.model.transformer import Model, Weights
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
-from tfrl.run.stop import Stop
+from tfrl.run.preflight import load_tasks, working_backend
 from tfrl.run.trained import check_same_model, load_trained
-from tfrl.sample.sampler import SamplerConfig
-from tfrl.sandbox.choose import SandboxConfig, choose_backend
-from tfrl.sandbox.protocol import Backend, Limits
-from tfrl.tasks import layout
-from tfrl.tasks.files import TaskFile, check_task
-from tfrl.tasks.grading import check_runner
+from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.task import Split, Task
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
+
+_SEAM_TOKENS = 8  # What a tokenizer may add where a prompt meets the template's text.
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,11 @@ class Setup:
 
 def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
     configs.validate(config)
+    config.reward.check()
     tasks = load_tasks(config)
-    check_tasks([*tasks.train, *tasks.heldout], config.sandbox.limits)
     if not tasks.train:
         raise InputError("tasks: none is left for training. Add tasks, or hold fewer out")
+    backend = working_backend(config.sandbox, [*tasks.train, *tasks.heldout])
     source = hub.resolve(config.model, resumed.read_pins()["revision"] if resumed else config.revision)
     chat = load_chat(source.folder, config.rollout)
     model = hub.describe(source, dtype=config.dtype, lora=config.lora, known_ids=chat.vocab_size)
@@ -68,38 +68,12 @@ def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
         tasks.train, chat, config.rollout, limits | {"batch.row_tokens": config.batch.row_tokens}
     )
     tasks_that_fit(tasks.heldout, chat, config.rollout, limits)  # Those that do not fit count as unsolved.
-    service = RolloutService(working_backend(config.sandbox), config.rollout, config.sandbox.limits, config.feedback)
+    service = RolloutService(backend, config.rollout, config.sandbox.limits, config.feedback, config.reward)
     return Setup(config, source, model, chat, tasks, trainable, service, parent)
-
-
-def working_backend(config: SandboxConfig) -> Backend:
-    backend = choose_backend(config)
-    Stop().run(check_runner(backend, config.limits))
-    return backend
 
 
 def load_chat(folder: Path, rollout: RolloutConfig) -> Chat:
     return Chat.load(folder, rollout.specs if syntax_named(rollout.syntax).native else (), rollout.thinking)
-
-
-def load_tasks(config: RunConfig) -> Split:
-    source = TaskFile(config.tasks) if isinstance(config.tasks, str) else config.tasks
-    try:
-        return source.load(config.seed)
-    except (InputError, RunError):
-        raise
-    except Exception as error:
-        raise InputError(f"tasks: {type(source).__name__} could not load: {type(error).__name__}: {error}") from error
-
-
-def check_tasks(tasks: Sequence[Task], limits: Limits) -> None:
-    for task in tasks:
-        check_task(task)
-        for path, content in layout.to_bytes(task.files).items():
-            if len(content) > limits.file_bytes:
-                raise InputError(
-                    f"task {task.id!r}: {path} has {len(content)} bytes. Raise sandbox.limits.file_bytes to hold it"
-                )
 
 
 def context_limits(model: Model, sampler: SamplerConfig) -> dict[str, int]:
@@ -109,10 +83,22 @@ def context_limits(model: Model, sampler: SamplerConfig) -> dict[str, int]:
 def tasks_that_fit(tasks: Sequence[Task], chat: Chat, rollout: RolloutConfig, limits: dict[str, int]) -> list[Task]:
     """Leaves out the tasks whose prompts leave no room for an action, and refuses a set of nothing else."""
     name, limit = min(limits.items(), key=lambda item: item[1])
-    lengths = [len(chat.encode(rollout.opening(task))) for task in tasks]
-    fitting = [task for task, length in zip(tasks, lengths, strict=True) if length < limit]
+    if not tasks:
+        return []
+
+    @functools.cache
+    def length_of(prompt: str) -> int:
+        return len(chat.encode(rollout.opening(dataclasses.replace(tasks[0], prompt=prompt))))
+
+    def fits(task: Task) -> bool:
+        # No character of ASCII takes more than one token, so a short prompt need not be tokenized.
+        short = task.prompt.isascii() and length_of("") + len(task.prompt) + _SEAM_TOKENS < limit
+        return short or length_of(task.prompt) < limit
+
+    fitting = list(filter(fits, tasks))
     if len(fitting) < len(tasks):
-        length, task = next((length, task) for length, task in zip(lengths, tasks, strict=True) if length >= limit)
+        task = next(task for task in tasks if not fits(task))
+        length = length_of(task.prompt)
         cause = f"the prompt of task {task.id!r} is too long: it has {length} tokens, and {name} is {limit}"
         if not fitting:
             raise InputError(f"{cause}. No task fits; shorten the prompts or raise that limit")
