@@ -32,7 +32,7 @@ def local(path: str | Path) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def write_atomic(path: str | Path, data: bytes) -> None:
+def write_atomic(path: str | Path, data: bytes | Iterable[bytes]) -> None:
     """Readers see the old file or the whole new one, even after a loss of power. Creates missing folders."""
     path = local(path)
     temporary = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.tmp")
@@ -40,7 +40,7 @@ def write_atomic(path: str | Path, data: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("xb") as file:
-                file.write(data)
+                file.writelines([data] if isinstance(data, bytes) else data)
                 file.flush()
                 os.fsync(file.fileno())
             temporary.replace(path)

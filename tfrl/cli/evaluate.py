@@ -7,33 +7,47 @@ from absl import flags
 from tfrl.cli.command import Command, Result
 from tfrl.errors import InputError
 
+_FIELDS = {"samples": "samples", "temperature": "temperature", "seed": "seed", "model": "remote.model"}
+
 
 def _eval(given: flags.FlagValues, _: Sequence[str]) -> Result:
     from tfrl.config import override
     from tfrl.recipes.load import is_recipe, load_recipe
-    from tfrl.run.evaluate import EvalConfig, evaluate
-    from tfrl.run.setup import load_tasks
+    from tfrl.run.evaluate import evaluate
+    from tfrl.run.evaluation.config import EvalConfig
+    from tfrl.run.preflight import load_tasks
     from tfrl.tasks.files import read_tasks
 
+    own = given.set
     if is_recipe(given.tasks):
         if given.recipe:
             raise InputError("--tasks names a recipe, whose settings apply. Leave out --recipe")
-        run = load_recipe(given.tasks, given.set)
-        return evaluate(given.policy, load_tasks(run).heldout, given.out, EvalConfig.of_run(run))
-    config = EvalConfig.of_run(load_recipe(given.recipe)) if given.recipe else EvalConfig.of_policy(given.policy)
-    return evaluate(given.policy, read_tasks(given.tasks), given.out, override(config, given.set))
+        own = [text for text in given.set if text.startswith(("remote", "samples", "temperature"))]
+        run = load_recipe(given.tasks, [text for text in given.set if text not in own])
+        config, tasks = EvalConfig.of_run(run), load_tasks(run).heldout
+    else:
+        config = EvalConfig.of_run(load_recipe(given.recipe)) if given.recipe else EvalConfig.of_policy(given.policy)
+        tasks = read_tasks(given.tasks)
+    flagged = [f"{field}={given[flag].value}" for flag, field in _FIELDS.items() if given[flag].present]
+    return evaluate(given.policy, tasks, given.out, override(config, [*own, *flagged]))
 
 
 COMMANDS = {
     "eval": Command(
-        "Runs one greedy episode on each task, with no feedback.",
+        "Plays each task with no feedback, and gives pass@k and the faults of its steps. The same command resumes.",
         _eval,
         required={
-            "policy": "A Hugging Face name, a folder of weights or a workdir.",
+            "policy": "A Hugging Face name, a folder of weights, a workdir, or an OpenAI-compatible server's URL.",
             "tasks": "A task file, or a recipe for its held-out tasks and its settings.",
-            "out": "A folder for the episodes and their summary.",
+            "out": "A folder for the episodes, their summary and SWE-bench's predictions.",
         },
-        optional={"recipe": "The recipe whose tools and syntax to use. By default, a workdir's own."},
+        optional={
+            "recipe": "The recipe whose tools and syntax to use. By default, a workdir's own.",
+            "samples": "Episodes a task. By default 1.",
+            "temperature": "By default 0 for one sample, and for more, rollout.sampling.temperature.",
+            "seed": "Of the sampling. By default 0.",
+            "model": "For a URL: by default, the one model that it lists. The key is read from $OPENAI_API_KEY.",
+        },
         overrides=True,
     ),
 }

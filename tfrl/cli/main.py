@@ -91,7 +91,8 @@ def _overview() -> str:
 
 def _usage(name: str, command: Command, given: flags.FlagValues) -> str:
     words = [f"--{flag}={flag.upper()}" for flag in command.required] + [command.arguments or "[flags]"]
-    lines = [f"  --{flag:9}{given[flag].help}" for flag in given]
+    width = max(map(len, given)) + 2
+    lines = [f"  --{flag:{width}}{given[flag].help}" for flag in given]
     return "\n".join([f"usage: tfrl {name} {' '.join(words)}", "", command.summary, "", *lines])
 
 

@@ -1,94 +1,115 @@
 """Evaluates a policy on tasks, with no feedback."""
 
-import dataclasses
+import contextlib
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tfrl import config as configs
 from tfrl import storage
-from tfrl.errors import InputError
-from tfrl.model import hub
-from tfrl.model.transformer import Dtype
-from tfrl.rollout.config import RolloutConfig
-from tfrl.rollout.service import RolloutService
-from tfrl.run.actor import Actor
-from tfrl.run.config import RunConfig
-from tfrl.run.figures import evaluation_figures
-from tfrl.run.setup import check_tasks, context_limits, load_chat, tasks_that_fit, working_backend
+from tfrl.errors import InputError, RunError
+from tfrl.report.progress import Progress
+from tfrl.rollout.service import Job, Played, RolloutService
+from tfrl.run.evaluation.config import EvalConfig, is_url
+from tfrl.run.evaluation.records import Records
+from tfrl.run.evaluation.review import record_of
+from tfrl.run.evaluation.subject import Subject, remote_subject
+from tfrl.run.evaluation.summary import summarize
+from tfrl.run.preflight import check_tasks, working_backend
 from tfrl.run.stop import Stop
-from tfrl.run.trained import describe_trained, load_trained
-from tfrl.sample.sampler import SamplerConfig
-from tfrl.sandbox.choose import SandboxConfig
+from tfrl.tasks.files import digest
 from tfrl.tasks.task import Task
-from tfrl.workdir import FORMAT_VERSION, Workdir, write_episodes
 
-_EPISODES, _SUMMARY = "episodes.jsonl", "summary.json"
+_log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True, kw_only=True)
-class EvalConfig:
-    """The fields of a run's config that say how an episode goes."""
-
-    dtype: Dtype = "float32"
-    rollout: RolloutConfig = field(default_factory=RolloutConfig)
-    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
-    sampler: SamplerConfig = field(default_factory=SamplerConfig)
-
-    @classmethod
-    def of_run(cls, config: RunConfig) -> "EvalConfig":
-        return cls(**{part.name: getattr(config, part.name) for part in dataclasses.fields(cls)})
-
-    @classmethod
-    def of_policy(cls, policy: str) -> "EvalConfig":
-        """What a workdir was trained with, or the defaults for any other policy."""
-        if not _is_workdir(policy):
-            return cls()
-        stored = Workdir(policy).read_config()
-        # Whether this machine isolates its sandboxes is not for a stored file to say.
-        stored["sandbox"].pop("backend", None)
-        try:
-            return configs.from_json(cls, {part.name: stored[part.name] for part in dataclasses.fields(cls)})
-        except InputError as error:
-            raise InputError(f"{error} For a run with tools of your own, give its --recipe=FILE.py:function") from None
+_BROKEN_TASKS_IN_A_ROW = 32
+_RESUMES = "Finished episodes are saved, and the same command plays the others"
 
 
 def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalConfig | None = None) -> dict[str, Any]:
-    """Runs one greedy episode a task, and writes the episodes and their summary to `out`.
+    """Plays `config.samples` episodes a task into the folder `out`, but for those that it holds, and sums them up.
 
-    `policy` is a Hugging Face name, a folder of weights or a workdir.
+    `policy` is a Hugging Face name, a folder of weights, a workdir or the URL of an OpenAI-compatible server.
     """
-    config, out = config or EvalConfig.of_policy(policy), storage.local(out)
+    config = config or EvalConfig.of_policy(policy)
     configs.validate(config)
+    config.reward.check()
+    config = config.resolved()
     if not tasks:
         raise InputError("there are no tasks to evaluate")
     check_tasks(tasks, config.sandbox.limits)
-    storage.require_empty(out, ours=(_EPISODES, _SUMMARY))
-    if _is_workdir(policy):
-        source, model = describe_trained(Workdir(policy))
-    else:
-        source = hub.resolve(policy)
-        model = hub.describe(source)
-    chat = load_chat(source.folder, config.rollout)
-    model = dataclasses.replace(model, dtype=config.dtype, known_ids=chat.vocab_size)
-    tasks_that_fit(tasks, chat, config.rollout, context_limits(model, config.sampler))
-    service, stop = RolloutService(working_backend(config.sandbox), config.rollout, config.sandbox.limits), Stop()
-
-    if _is_workdir(policy):
-        weights = load_trained(Workdir(policy), source, model)
-    else:
-        weights = hub.load(source, dtype=config.dtype)[1]
-    with stop.listening():
-        episodes = Actor(model, chat, config.sampler, service, stop).evaluate(weights, 0, tasks)
-    summary = evaluation_figures(tasks, episodes)
-    write_episodes(out / _EPISODES, episodes)
-    stored = {"format_version": FORMAT_VERSION, "policy": policy, **summary, "config": configs.to_json(config)}
-    storage.write_atomic(out / _SUMMARY, storage.to_json(stored, indent=2))
+    records, stop = Records(out, len(tasks), config.samples), Stop()
+    header = {"tasks": digest(tasks), **configs.to_json(config)}
+    with contextlib.ExitStack() as stack:
+        if resuming := records.exists():
+            stack.enter_context(storage.lock(records.path))
+            records.check(header)
+        backend = working_backend(config.sandbox, tasks)
+        subject = _subject(policy, tasks, config)
+        if not resuming:  # Only now, so that bad input leaves no folder behind.
+            stack.enter_context(storage.lock(records.path))
+        records.begin(subject.identity | header)
+        # It has no annotators, and so no feedback to give.
+        service = RolloutService(backend, config.rollout, config.sandbox.limits, reward=config.reward)
+        try:
+            with stop.listening():
+                stop.run(_play(service, subject, tasks, records, config))
+        except RunError as error:
+            raise RunError(f"{error}. {_RESUMES}") from error
+        summary = summarize(((task, records.of_task(index)) for index, task in enumerate(tasks)), config.samples)
+        records.finish(subject.name, {**subject.identity, **summary, "config": configs.to_json(config)})
+    _report(summary, config)
     return summary
 
 
-def _is_workdir(policy: str) -> bool:
-    if "://" in policy:
-        raise InputError(f"the policy {policy} is a URL. Give a Hugging Face name, a folder of weights or a workdir")
-    return Path(policy).expanduser().is_dir() and Workdir(policy).exists()
+def _subject(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Subject:
+    if is_url(policy):
+        return remote_subject(policy, config)
+    from tfrl.run.evaluation.local import local_subject  # It brings JAX.
+
+    return local_subject(policy, tasks, config)
+
+
+async def _play(
+    service: RolloutService, subject: Subject, tasks: Sequence[Task], records: Records, config: EvalConfig
+) -> None:
+    jobs, broke_before, done, solved = [], set(), 0, 0
+    for index, task in enumerate(tasks):
+        stored = {n: record.episode for n in range(config.samples) if (record := records.read(index, n))}
+        whole = frozenset(n for n, episode in stored.items() if episode.ending != "broken")
+        jobs.append(Job(task, (config.seed, 0, index), config.samples, skip=whole))
+        done, solved = done + len(whole), solved + sum(episode.solved for episode in stored.values())
+        if len(whole) < len(stored):
+            broke_before.add(index)
+    breaking: set[int] = set()  # Not those that broke before, or they would stop each resume at the same place.
+
+    async def take(played: Played) -> None:
+        nonlocal done, solved
+        records.write(played.job, played.member, await record_of(played, config))
+        done, solved = done + 1, solved + played.episode.solved
+        progress.update(done, solved=solved)
+        if played.episode.ending != "broken":
+            breaking.clear()
+        elif played.job not in broke_before:
+            breaking.add(played.job)
+        if len(breaking) >= _BROKEN_TASKS_IN_A_ROW:
+            raise RunError(f"episodes of {len(breaking)} tasks in a row broke, the last with: {played.episode.reason}")
+
+    with Progress(len(tasks) * config.samples, done, label="evaluate") as progress:
+        async with subject.session as policy:
+            await service.play(policy, jobs, take, subject.lockstep)
+
+
+def _report(summary: dict[str, Any], config: EvalConfig) -> None:
+    """What makes the figures say less than their reader would think."""
+    if summary["broken"]:
+        cause = next(iter(summary["broken_reasons"]))
+        message = f"{summary['broken']} of {summary['episodes']} episodes broke, most with: {cause}. {_RESUMES}"
+        if 2 * summary["broken"] > summary["episodes"]:
+            raise RunError(message)
+        _log.warning("%s", message)
+    if (summary["cut_off"] or 0) > 0.1:
+        _log.warning("%.0f%% of actions were cut off; raise rollout.sampling.max_tokens", 100 * summary["cut_off"])
+    if config.samples > 1 and not config.temperature:
+        _log.warning("at a temperature of 0 the samples of a task are alike, so pass@k says no more than pass@1")

@@ -1,0 +1,1 @@
+"""The parts of `tfrl eval`. Only `local` needs JAX."""

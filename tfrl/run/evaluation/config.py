@@ -1,0 +1,78 @@
+"""The settings of an evaluation."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tfrl import config as configs
+from tfrl.chat.server import RemoteConfig
+from tfrl.episode import Sampling
+from tfrl.errors import InputError
+from tfrl.feedback.review import FeedbackConfig
+from tfrl.model.config import Dtype
+from tfrl.rollout.config import RolloutConfig
+from tfrl.run.config import RunConfig
+from tfrl.sample.config import SamplerConfig
+from tfrl.sandbox.choose import SandboxConfig
+from tfrl.tasks.rewards import RewardConfig
+from tfrl.workdir import Workdir
+
+_OF_A_POLICY = ("dtype", "rollout", "sandbox", "sampler")
+_OF_A_RUN = (*_OF_A_POLICY, "reward", "feedback")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalConfig:
+    samples: int = 1  # Episodes a task.
+    temperature: float | None = None  # By default 0 for one sample, and for more, that of `rollout.sampling`.
+    seed: int = 0
+    remote: RemoteConfig = field(default_factory=RemoteConfig)
+
+    dtype: Dtype = "float32"
+    # With room for an action that writes a whole file.
+    rollout: RolloutConfig = field(default_factory=lambda: RolloutConfig(sampling=Sampling(max_tokens=1024)))
+    sandbox: SandboxConfig = field(default_factory=SandboxConfig)
+    sampler: SamplerConfig = field(default_factory=SamplerConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    feedback: FeedbackConfig = field(default_factory=FeedbackConfig)  # Read only once an episode is over.
+
+    def __post_init__(self) -> None:
+        if self.samples < 1:
+            raise InputError(f"samples is {self.samples}; it must be at least 1")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"seed is {self.seed}; it must be at least 0 and under 2**32")
+        if self.temperature is not None and self.temperature < 0:
+            raise InputError(f"temperature is {self.temperature}; it must be at least 0")
+
+    @classmethod
+    def of_run(cls, config: RunConfig) -> "EvalConfig":
+        return cls(**{name: getattr(config, name) for name in _OF_A_RUN})
+
+    @classmethod
+    def of_policy(cls, policy: str) -> "EvalConfig":
+        """The tools, syntax and limits that a workdir was trained with, or the defaults for any other policy."""
+        if not is_workdir(policy):
+            return cls()
+        stored = Workdir(policy).read_config()
+        # Whether this machine isolates its sandboxes is not for a stored file to say.
+        stored["sandbox"].pop("backend", None)
+        try:
+            return configs.from_json(cls, {name: stored[name] for name in _OF_A_POLICY})
+        except InputError as error:
+            raise InputError(f"{error} For a run with tools of your own, give its --recipe=FILE.py:function") from None
+
+    def resolved(self) -> "EvalConfig":
+        """With the temperature settled, and in `rollout.sampling`."""
+        sampling, temperature = self.rollout.sampling, self.temperature
+        if temperature is None:
+            temperature = sampling.temperature if self.samples > 1 else 0.0
+        rollout = dataclasses.replace(self.rollout, sampling=dataclasses.replace(sampling, temperature=temperature))
+        return dataclasses.replace(self, temperature=temperature, rollout=rollout)
+
+
+def is_url(policy: str) -> bool:
+    return "://" in policy
+
+
+def is_workdir(policy: str) -> bool:
+    return not is_url(policy) and Path(policy).expanduser().is_dir() and Workdir(policy).exists()

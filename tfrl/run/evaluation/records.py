@@ -1,0 +1,146 @@
+"""What an evaluation leaves in its folder.
+
+    evaluation.json             the policy, a hash of the tasks and every setting
+    parts/000/000012-3.json     sample 3 of task 12, written as it ends; the folder is the task's thousand
+    episodes.jsonl              the parts in order, once all are there
+    predictions.jsonl           each task's first sample, as SWE-bench reads it; predictions-1.jsonl has its second
+    summary.json                written last
+
+Every file is written whole, so an evaluation can be killed at any moment.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tfrl import config as configs
+from tfrl import storage
+from tfrl.episode import Episode, Feedback
+from tfrl.errors import InputError
+from tfrl.workdir import FORMAT_VERSION
+
+_SHARD = 1000
+_HEADER, _PARTS, _EPISODES, _SUMMARY = "evaluation.json", "parts", "episodes.jsonl", "summary.json"
+# They say how an evaluation is carried out, or are pinned in another form.
+_FREE = (
+    "feedback.deadline_seconds",
+    "remote",
+    "rollout.episodes_at_once",
+    "rollout.sampling.temperature",
+    "rollout.wait_seconds",
+    "sampler.slots",
+    "sampler.cache_tokens",
+    "sampler.prefill_tokens",
+    "sandbox.backend",
+    "sandbox.workers",
+    "sandbox.warm",
+    "sandbox.limits.cpu_seconds",
+    "sandbox.limits.wall_seconds",
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    episode: Episode
+    feedback: tuple[Feedback, ...] | None  # None where the annotators could not run.
+    patch: str  # From the task's start to the workspace that was graded.
+
+
+class Records:
+    def __init__(self, folder: str | Path, tasks: int, samples: int) -> None:
+        self.path, self._tasks, self._samples = storage.local(folder), tasks, samples
+
+    def exists(self) -> bool:
+        """Whether an evaluation was started here. Raises `InputError` for a folder that holds anything else."""
+        if self._header() is None:
+            storage.require_empty(self.path)
+            return False
+        return True
+
+    def check(self, header: Mapping[str, Any]) -> None:
+        """Refuses to mix episodes of different settings. `header` may leave out what is not known yet."""
+        stored = self._header() or {}
+        changed = [
+            "the tasks" if name == "tasks" else f"{name} ({old!r} -> {new!r})"
+            for name, old, new in configs.differences({name: stored.get(name) for name in header}, dict(header))
+            if not any(name == free or name.startswith(f"{free}.") for free in _FREE)
+        ]
+        if changed and self._has_results():
+            raise InputError(
+                f"cannot resume {self.path}, because this changed: {', '.join(changed)}. Give another --out"
+            )
+
+    def begin(self, header: Mapping[str, Any]) -> None:
+        self.check(header)
+        if not self._has_results():
+            for path in self._parts():
+                storage.remove(path)
+        storage.write_atomic(self.path / _HEADER, _stamped(header, indent=2))
+        # The summary goes first, since it vouches for the others.
+        for path in (self.path / _SUMMARY, self.path / _EPISODES, *self.path.glob(".*.tmp")):
+            storage.remove(path)
+
+    def read(self, task: int, sample: int) -> Record | None:
+        return _record(self._part(task, sample))
+
+    def write(self, task: int, sample: int, record: Record) -> None:
+        storage.write_atomic(self._part(task, sample), _stamped(vars(record)))
+
+    def of_task(self, task: int) -> list[Record]:
+        return [record for sample in range(self._samples) if (record := self.read(task, sample))]
+
+    def finish(self, model: str, summary: Mapping[str, Any]) -> None:
+        """Holds one episode at a time."""
+        storage.write_atomic(self.path / _EPISODES, self._episode_lines())
+        for sample in range(self._samples):
+            name = f"predictions-{sample}.jsonl" if sample else "predictions.jsonl"
+            storage.write_atomic(self.path / name, self._prediction_lines(model, sample))
+        storage.write_atomic(self.path / _SUMMARY, _stamped(summary, indent=2))
+
+    def _episode_lines(self) -> Iterator[bytes]:
+        for task in range(self._tasks):
+            for sample in range(self._samples):
+                if record := self.read(task, sample):
+                    yield _stamped({"sample": sample, **vars(record.episode), "feedback": record.feedback})
+
+    def _prediction_lines(self, model: str, sample: int) -> Iterator[bytes]:
+        for task in range(self._tasks):
+            if (record := self.read(task, sample)) and record.episode.ending != "broken":
+                row = {"instance_id": record.episode.task_id, "model_name_or_path": model, "model_patch": record.patch}
+                yield storage.to_json(row)
+
+    def _header(self) -> dict[str, Any] | None:
+        if (data := storage.read(self.path / _HEADER)) is None:
+            return None
+        header = storage.from_json(data, self.path / _HEADER)
+        if not isinstance(header, dict) or header.get("format_version") != FORMAT_VERSION:
+            raise InputError(f"this version of tfrl did not write {self.path / _HEADER}. Give another --out")
+        return header
+
+    def _has_results(self) -> bool:
+        """Until one episode has ended, as after a wrong model's name, there is nothing that a change could spoil."""
+        return any((record := _record(path)) and record.episode.ending != "broken" for path in self._parts())
+
+    def _parts(self) -> Iterator[Path]:
+        for shard in storage.names(self.path / _PARTS):
+            folder = self.path / _PARTS / shard
+            yield from (folder / name for name in storage.names(folder) if name.endswith(".json"))
+
+    def _part(self, task: int, sample: int) -> Path:
+        return self.path / _PARTS / f"{task // _SHARD:03d}" / f"{task:06d}-{sample}.json"
+
+
+def _record(path: Path) -> Record | None:
+    """A damaged part counts as missing, and its episode is played again."""
+    data = storage.read(path)
+    with contextlib.suppress(InputError, msgspec.ValidationError):
+        return msgspec.convert(storage.from_json(data or b"", path), Record)
+    return None
+
+
+def _stamped(row: Mapping[str, Any], indent: int | None = None) -> bytes:
+    return storage.to_json({"format_version": FORMAT_VERSION, **row}, indent)

@@ -1,0 +1,42 @@
+"""Makes the record of an episode that is over. Only here do annotators run, so the policy can see nothing of theirs."""
+
+import logging
+
+from tfrl.chat.syntax import syntax_named
+from tfrl.episode import Episode, Feedback
+from tfrl.feedback.annotator import View
+from tfrl.feedback.review import Reviewer
+from tfrl.rollout.service import Played, Scene
+from tfrl.run.evaluation.config import EvalConfig
+from tfrl.run.evaluation.records import Record
+from tfrl.sandbox.protocol import SandboxError
+from tfrl.tasks import patches
+
+_log = logging.getLogger(__name__)
+
+
+async def record_of(played: Played, config: EvalConfig) -> Record:
+    episode, feedback = played.episode, None
+    if played.scene and episode.ending != "broken":
+        try:
+            feedback = await _annotate(episode, played.scene, config)
+        except SandboxError as error:
+            _log.warning("An episode of task %r is graded, but could not be annotated: %s", episode.task_id, error)
+    return Record(episode, feedback, _patch(episode))
+
+
+async def _annotate(episode: Episode, scene: Scene, config: EvalConfig) -> tuple[Feedback, ...]:
+    tools, syntax, reviewer = config.rollout.specs, syntax_named(config.rollout.syntax), Reviewer(config.feedback)
+    for count in range(1, len(episode.steps) + 1):
+        view = View(episode.prompt, episode.steps[:count], tools, syntax, scene.stage.task, scene.grader)
+        await reviewer.after_step(view)
+        if count == len(episode.steps):
+            await reviewer.at_end(view)
+    return tuple(reviewer.kept)
+
+
+def _patch(episode: Episode) -> str:
+    changes = [change for step in episode.steps for change in step.changes]
+    before = {change.path: change.before for change in reversed(changes)}
+    after = {change.path: change.after for change in changes}
+    return patches.diff(*({path: text for path, text in side.items() if text is not None} for side in (before, after)))
