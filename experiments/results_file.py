@@ -1,0 +1,29 @@
+"""A JSON file in experiments/results/ that is written after every measurement, so that a script can resume."""
+
+import datetime
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+FOLDER = Path(__file__).with_name("results")
+
+
+class Results:
+    def __init__(self, path: str | Path) -> None:
+        self._path = Path(path)
+        self.values: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {}
+
+    def put(self, name: str, value: Any) -> None:
+        self.values[name] = value
+        self.values["machine"] = {
+            "cores": len(os.sched_getaffinity(0)),
+            "processor": platform.machine(),
+            "python": platform.python_version(),
+            "date": datetime.date.today().isoformat(),
+        }
+        partial = self._path.with_suffix(".partial")
+        partial.write_text(json.dumps(self.values, indent=2) + "\n")
+        partial.replace(self._path)
+        print(f"{name}: {json.dumps(value)}", flush=True)
