@@ -1,7 +1,7 @@
 """Which tasks a step runs. It follows from the seed and the step alone, so a resumed run needs no cursor."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,15 +10,21 @@ from tfrl.run.config import RunConfig
 from tfrl.tasks.task import Task
 
 
-def jobs_at(step: int, tasks: Sequence[Task], config: RunConfig) -> list[Job]:
-    """Steps count from 1. Each pass over the tasks is a new shuffle."""
+def jobs_at(
+    step: int, tasks: Sequence[Task], config: RunConfig, weights: Mapping[str, float] | None = None
+) -> list[Job]:
+    """Steps count from 1. Each pass over the tasks is a new shuffle. With `weights`, each draw is independent."""
     helped = np.random.default_rng([config.seed, 1, step]).random(config.groups) < config.help_rate
-    jobs = []
-    for group in range(config.groups):
-        epoch, place = divmod((step - 1) * config.groups + group, len(tasks))
-        task = tasks[_order(config.seed, epoch, len(tasks))[place]]
-        jobs.append(Job(task, (config.seed, step, group), config.group_size, config.help if helped[group] else None))
-    return jobs
+    if weights:
+        shares = np.array([weights[task.id] for task in tasks])
+        drawn = np.random.default_rng([config.seed, 2, step]).choice(len(tasks), config.groups, p=shares / shares.sum())
+    else:
+        places = [divmod((step - 1) * config.groups + group, len(tasks)) for group in range(config.groups)]
+        drawn = np.array([_order(config.seed, epoch, len(tasks))[place] for epoch, place in places])
+    return [
+        Job(tasks[index], (config.seed, step, group), config.group_size, config.help if helped[group] else None)
+        for group, index in enumerate(drawn)
+    ]
 
 
 @functools.lru_cache(maxsize=2)

@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 
 from tfrl.errors import InputError
 from tfrl.report.progress import Progress
+from tfrl.run.preflight import working_backend
 from tfrl.run.stop import Stop
-from tfrl.sandbox.choose import SandboxConfig, choose_backend
-from tfrl.sandbox.protocol import Backend
+from tfrl.sandbox.choose import SandboxConfig
 from tfrl.tasks.check import find_fault
-from tfrl.tasks.grading import check_runner
 from tfrl.tasks.pool import map_bounded
 from tfrl.tasks.samples import Sample, grade_sample
-from tfrl.tasks.stage import require, stage
+from tfrl.tasks.stage import stage
 from tfrl.tasks.task import Task, Verdict
 
 _T = TypeVar("_T")
@@ -37,7 +36,7 @@ def check(tasks: Sequence[Task], config: GradingConfig | None = None, repeats: i
     if repeats is not None and repeats < 1:
         raise InputError(f"repeats is {repeats}; it must be at least 1")
     config = config or GradingConfig()
-    backend, done = _backend(tasks, config), itertools.count(1)
+    backend, done = working_backend(config.sandbox, tasks), itertools.count(1)
 
     async def check_one(task: Task) -> str:
         fault = await find_fault(backend, task, config.sandbox.limits, repeats)
@@ -59,7 +58,7 @@ def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfi
     sampled = [task for task in tasks if task.id in places]
     if unknown := places.keys() - {task.id for task in sampled}:
         raise InputError(f"a sample is for the task {min(unknown)!r}, which is not among the tasks")
-    backend = _backend(sampled, config)
+    backend = working_backend(config.sandbox, sampled)
     results: dict[int, dict[str, Any]] = {}
     slots = asyncio.Semaphore(config.workers)
 
@@ -86,13 +85,6 @@ def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfi
         _run(map_bounded(grade_task, sampled, config.workers))
     ordered = [results[place] for place in range(len(samples))]
     return {"samples": len(samples), "passed": sum(result["passed"] for result in ordered), "results": ordered}
-
-
-def _backend(tasks: Sequence[Task], config: GradingConfig) -> Backend:
-    backend = choose_backend(config.sandbox)
-    _run(require(backend, tasks))
-    _run(check_runner(backend, config.sandbox.limits))
-    return backend
 
 
 def _run(work: Coroutine[Any, Any, _T]) -> _T:

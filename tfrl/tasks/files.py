@@ -70,6 +70,7 @@ def digest(tasks: Iterable[Task]) -> str:
 
 
 def _to_task(row: Mapping[str, Any]) -> Task:
+    row = {name: value for name, value in row.items() if value is not None}  # A table gives each row every column.
     for format in (own, swe, humaneval, mbpp):
         if format.recognizes(row):
             return format.to_task(row)
@@ -91,5 +92,6 @@ def _anchored(task: Task, folder: Path) -> Task:
         return path and os.path.abspath(folder / os.path.expanduser(path))
 
     python = anchor(environment.python) if "/" in environment.python else environment.python
-    anchored = dataclasses.replace(environment, folder=anchor(environment.folder), python=python)
+    readable = tuple(map(anchor, environment.readable))
+    anchored = dataclasses.replace(environment, folder=anchor(environment.folder), python=python, readable=readable)
     return dataclasses.replace(task, environment=anchored)

@@ -20,7 +20,7 @@ def check_task(task: Task) -> None:
     """Raises `InputError`, which names the task and the field."""
     try:
         check_paths({*task.files, *task.hidden_tests, *(task.reference or ())})
-        for path in filter(None, [task.asserts_on, task.junit_report]):
+        for path in filter(None, [task.asserts_on, task.junit_report.removeprefix("./"), *task.held_back]):
             check_paths([path])
         if task.completion:
             check_paths([task.completion.path])
@@ -65,7 +65,7 @@ def _check_tests(task: Task) -> None:
             raise ValueError("asserts_on and test_command are two ways to run the tests; give one")
         if task.asserts_on in task.hidden_tests or not task.asserts_on.endswith(".py"):
             raise ValueError(f"asserts_on is {task.asserts_on!r}; it must be a Python file of the solution")
-    elif task.test_command or task.test_patch or (task.environment and (task.fail_to_pass or task.pass_to_pass)):
+    elif task.test_command or task.test_patch or task.held_back or (task.environment and task.fail_to_pass):
         return
     if not layout.hidden_test_files(task):
         raise ValueError("hidden_tests holds no Python file and there is no test_command, so nothing could grade it")

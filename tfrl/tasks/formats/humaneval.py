@@ -32,7 +32,7 @@ _MOST_EXAMPLES = 5
 
 
 def recognizes(row: Mapping[str, Any]) -> bool:
-    return any(row.get(name) is not None for name in ("entry_point", "canonical_solution", "buggy_solution"))
+    return any(name in row for name in ("entry_point", "canonical_solution", "buggy_solution"))
 
 
 def to_task(row: Mapping[str, Any]) -> Task:

@@ -24,7 +24,7 @@ _IMPORTS = ast.Import | ast.ImportFrom
 
 
 def recognizes(row: Mapping[str, Any]) -> bool:
-    return any(row.get(name) is not None for name in ("test_list", "test_setup_code", "test_imports"))
+    return any(name in row for name in ("test_list", "test_setup_code", "test_imports"))
 
 
 def to_task(row: Mapping[str, Any]) -> Task:

@@ -15,12 +15,13 @@ from tfrl.tasks.task import Completion, Task
 FORMAT_VERSION = 1
 
 _NAMES = [field.name for field in dataclasses.fields(Task)]
-_TEXTS = ("asserts_on", "test_command", "junit_report", "start_patch", "test_patch", "reference_patch")
+_TEXTS = [field.name for field in dataclasses.fields(Task) if field.default == "" and field.name != "origin"]
+_LISTS = [field.name for field in dataclasses.fields(Task) if field.default == ()]
 _Record = TypeVar("_Record", Environment, Completion)
 
 
 def recognizes(row: Mapping[str, Any]) -> bool:
-    return any(row.get(name) is not None for name in ("hidden_tests", "reference_patch", "junit_report"))
+    return "hidden_tests" in row or ("id" in row and "test_command" in row)
 
 
 def to_task(row: Mapping[str, Any]) -> Task:
@@ -29,7 +30,8 @@ def to_task(row: Mapping[str, Any]) -> Task:
     for name in row:  # Other fields are the user's own, but a misspelt one would be lost without a word.
         if (meant := _nearest(name)) and meant not in row:
             raise ValueError(f"there is no field {name!r}. Did you mean {meant!r}?")
-    texts: dict[str, Any] = {name: fields.text(row, name, "") for name in _TEXTS}
+    plain: dict[str, Any] = {name: fields.text(row, name, "") for name in _TEXTS if name in row}
+    plain |= {name: fields.string_list(row, name) for name in _LISTS if name in row}
     tags, limits = fields.mapping(row, "tags") or {}, fields.mapping(row, "limits") or {}
     return Task(
         id=fields.identifier(row, "id"),
@@ -41,10 +43,8 @@ def to_task(row: Mapping[str, Any]) -> Task:
         origin="" if row.get("origin") in (None, "") else fields.identifier(row, "origin"),
         limits={name: _whole(value) for name, value in limits.items() if value is not None},
         completion=_record(row, "completion", Completion),
-        fail_to_pass=fields.string_list(row, "fail_to_pass"),
-        pass_to_pass=fields.string_list(row, "pass_to_pass"),
         environment=_record(row, "environment", Environment),
-        **texts,
+        **plain,
     )
 
 
@@ -71,5 +71,10 @@ def _record(row: Mapping[str, Any], name: str, kind: type[_Record]) -> _Record |
             advice = did_you_mean(key, declared) or f" It has: {', '.join(declared)}"
             raise ValueError(f"{name} has no field {key!r}.{advice}")
     flat = {f"{name}.{key}": value for key, value in given.items()}
-    optional = {key: default for key, default in declared.items() if isinstance(default, str)}
-    return kind(**{key: fields.text(flat, f"{name}.{key}", optional.get(key)) for key in declared})
+    values: dict[str, Any] = {}
+    for key, default in declared.items():
+        if default == ():
+            values[key] = fields.string_list(flat, f"{name}.{key}")
+        else:
+            values[key] = fields.text(flat, f"{name}.{key}", None if default is dataclasses.MISSING else default)
+    return kind(**values)
