@@ -114,9 +114,9 @@ def test_equal_workspaces_are_run_once(sandboxes, add_task):
     opened = []
 
     class Counting:
-        async def open(self, files, limits):
+        async def call(self, program, files, limits, request):
             opened.append(files)
-            return await sandboxes.open(files, limits)
+            return await sandboxes.call(program, files, limits, request)
 
     async def thrice():
         grader = SandboxGrader(Counting(), add_task, Limits())

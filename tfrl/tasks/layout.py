@@ -45,11 +45,11 @@ def with_pristine_tests(task: Task, files: Mapping[str, str]) -> dict[str, str]:
 
 
 def provides(task: Task, path: str) -> bool:
-    """Whether the task itself has, or asks for, the top-level module or package that `path` is part of."""
-    name = path.partition("/")[0].partition(".")[0]
-    forms = (f"{name}.py", f"{name}/")
-    known = any(each.startswith(forms) for files in (task.files, task.reference or ()) for each in files)
-    return known or re.search(rf"(?<![\w/]){re.escape(name)}(\.py\b|/)", task.prompt) is not None
+    """Whether the task itself has the file `path`, or asks for it or for its folder."""
+    if path in task.files or path in (task.reference or ()):
+        return True
+    names = [path.rpartition("/")[2], *(f"{parent}/" for parent in _parents(path))]
+    return any(re.search(rf"(?<!\w){re.escape(name)}", task.prompt) for name in names)
 
 
 def overlay(below: Mapping[str, str], above: Mapping[str, str]) -> dict[str, str]:
@@ -119,4 +119,6 @@ def _shadows_runner(path: str, task: Task) -> bool:
     """
     name = path.partition("/")[0].partition(".")[0]
     taken = name in _RUNNER_MODULES or (bool(task.test_command) and name in sys.stdlib_module_names)
-    return taken and path.endswith((".py", ".so")) and not provides(task, path)
+    if not taken or not path.endswith((".py", ".so")) or provides(task, path):
+        return False
+    return not any(each.startswith(f"{name}/") for each in (*task.files, *(task.reference or ())))

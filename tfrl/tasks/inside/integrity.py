@@ -58,8 +58,9 @@ class Integrity:
 
     def add(self, name: str, module: ModuleType, role: str = "tests") -> None:
         """Adds one module, with the classes that it defines. Add a test module as soon as it has been imported."""
+        home = module.__name__
         classes = [value for value in vars(module).values() if issubclass(type(value), type)]
-        own = {id(kind): kind for kind in classes if kind.__flags__ & _HEAP_TYPE and kind.__module__ == name}
+        own = {id(kind): kind for kind in classes if kind.__flags__ & _HEAP_TYPE and kind.__module__ == home}
         spaces = [_Space(f"{name}.{kind.__name__}", kind, role) for kind in own.values()]
         self._spaces[name] = [_Space(name, module, role), *spaces]
         if role == "tests":
@@ -112,7 +113,8 @@ def _is_solutions_work(origins: Origins, space: _Space, key: str, old: Any, new:
     if origin == SOLUTION or origins.assigns(SOLUTION, key):
         return True
     reloaded = type(old) is type(new) and _qualified_name(old) == _qualified_name(new) != (None, None)
-    return not reloaded and origin not in (TESTS, PROJECT, INSTALLED)
+    by_pytest = _qualified_name(new)[0] == "_pytest.legacypath"  # It patches pytest's own classes at the start.
+    return not reloaded and not by_pytest and origin not in (TESTS, PROJECT, INSTALLED)
 
 
 def _is_definition(space: _Space, key: str, value: Any) -> bool:
