@@ -171,6 +171,16 @@ def test_a_saved_run_resumes_without_its_parent(smoke_run, tmp_path):
     assert train(config, tmp_path / "run").params_sha256 == smoke_run[1].params_sha256
 
 
+def test_a_resume_reads_no_weights_that_the_checkpoint_replaces(tmp_path, monkeypatch):
+    config = load_recipe("smoke", ["steps=0", "tasks.heldout=0", "credit.reference_kl=0"])
+    saved = train(config, tmp_path).params_sha256
+    with monkeypatch.context() as patch:
+        patch.delattr("tfrl.model.hub.load")
+        assert train(config, tmp_path).params_sha256 == saved
+    (tmp_path / "checkpoints" / "00000000" / "manifest.json").unlink()
+    assert train(config, tmp_path).params_sha256 == saved
+
+
 def test_records_are_not_erased_when_the_checkpoints_are_gone(smoke_run, tmp_path):
     workdir = shutil.copytree(smoke_run[0], tmp_path / "run", ignore=shutil.ignore_patterns("checkpoints"))
     with pytest.raises(InputError, match="records up to step 4, but no whole checkpoint"):
