@@ -1,40 +1,38 @@
-"""Calls a `Program` in a new interpreter, through any backend's ordinary commands."""
+"""Calls a `Program` in a new interpreter, as an ordinary command of any backend that has a warden."""
 
 import dataclasses
-import json
-import secrets
+import functools
+import importlib.resources
 from collections.abc import Mapping
+from dataclasses import dataclass
 
-from tfrl.sandbox.protocol import Backend, Limits, PathError, Program, Result
+from tfrl.sandbox.protocol import Backend, Limits, Program, Result
+from tfrl.sandbox.warden.start import frame
 
-_BOOTSTRAP = """
-import json, os, sys
-del sys.path[0]
-def take(size):
-    data = b""
-    while len(data) < size:
-        data += os.read(0, size - len(data)) or sys.exit("the program was cut off")
-    return data
-modules, report = json.loads(take(int(take(12))))
-for name, source in modules:
-    module = sys.modules[name] = type(sys)(name)
-    exec(compile(source, "<" + name + ">", "exec"), vars(module))
-module.main(os.open(report, os.O_WRONLY | os.O_CREAT, 0o600))
-os._exit(0)
-"""
+
+@dataclass(frozen=True)
+class CallLimits(Limits):
+    """The limits of a call. They tell the warden that the command is the runner, and takes a report."""
+
+    report_bytes: int = 16 << 20  # A program that reports more is stopped, for its output.
 
 
 async def call(
     backend: Backend, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes
 ) -> Result:
-    report = f".report-{secrets.token_hex(8)}"
-    header = json.dumps([program.modules, report]).encode()
-    sandbox = await backend.open(files, limits)
+    sandbox = await backend.open(files, CallLimits(**dataclasses.asdict(limits)))
     try:
-        result = await sandbox.run(["python", "-c", _BOOTSTRAP], stdin=b"%12d" % len(header) + header + request)
-        try:
-            return dataclasses.replace(result, report=await sandbox.read(report))
-        except (FileNotFoundError, PathError):
-            return result
+        return await sandbox.run(runner(), stdin=header(program) + request)
     finally:
         await sandbox.close()
+
+
+@functools.cache
+def runner() -> tuple[str, ...]:
+    """The command that calls programs. It takes the workspace off `sys.path` before it imports anything."""
+    source = importlib.resources.files("tfrl.sandbox").joinpath("runner.py").read_text("utf-8")
+    return "python", "-c", "import sys; del sys.path[0]; " + source
+
+
+def header(program: Program) -> bytes:
+    return frame((program.modules, program.sealed))

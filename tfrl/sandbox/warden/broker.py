@@ -6,13 +6,15 @@ import struct
 
 from tfrl.sandbox.warden import kernel, processes, seccomp
 
-_RECEIVE, _SEND = 0xC0502100, 0xC0182101
+_RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
 _CONTINUE = 1
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
+_AT_FDCWD, _AT_SYMLINK_NOFOLLOW = kernel.AT_FDCWD, 0x100
+# For each call that may name a file in /dev/shm: the arguments that are paths.
+_PATHS = {"openat": (1,), "link": (0, 1), "linkat": (1, 3), "unlink": (0,), "unlinkat": (1,)}
 
 
 class Broker:
-    """Lets a command change the modes and times of its own files, and signal its own processes."""
+    """Lets a command change the modes and times of its own files, signal its own processes, and share memory."""
 
     def __init__(self, listener: int, writable: list[str], mark: int) -> None:
         self._listener, self._mark = listener, mark
@@ -24,15 +26,43 @@ class Broker:
         try:
             kernel.call("ioctl", self._listener, _RECEIVE, question)
             key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", question)
+            name, error = self._names[number], 0
             try:
-                error, flags = 0, self._perform(pid, self._names[number], arguments)
+                value = (
+                    self._share(key, pid, name, arguments) if name in _PATHS else self._perform(pid, name, arguments)
+                )
             except (OSError, OverflowError) as failure:
-                error, flags = getattr(failure, "errno", None) or errno.EFAULT, 0
-            kernel.call("ioctl", self._listener, _SEND, struct.pack("QqiI", key, 0, -error, flags))
+                value, error = 0, getattr(failure, "errno", None) or errno.EFAULT
+            answer = struct.pack("QqiI", key, value or 0, -error, _CONTINUE if value is None else 0)
+            kernel.call("ioctl", self._listener, _SEND, answer)
         except (FileNotFoundError, InterruptedError):  # The caller was killed or interrupted meanwhile.
             return
 
-    def _perform(self, pid: int, name: str, arguments: list[int]) -> int:
+    def _share(self, key: int, pid: int, name: str, arguments: list[int]) -> int | None:
+        """Serves /dev/shm from the sandbox's last folder. Other paths go on to Landlock, which judges them itself."""
+        try:
+            paths = [_path(pid, arguments[index]).rpartition("/") for index in _PATHS[name]]
+        except (OSError, OverflowError):
+            return None
+        if any(folder != "/dev/shm" or file in ("", ".", "..") for folder, _, file in paths):
+            return None
+        first, *others = (self._writable[-1] + file for _, _, file in paths)
+        if name == "openat":
+            flags = arguments[2] & (os.O_CREAT | os.O_EXCL | os.O_TRUNC)
+            fd = os.open(first, flags | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, arguments[3] & 0o755)
+            try:
+                gift = struct.pack("QIIII", key, 0, fd, 0, arguments[2] & os.O_CLOEXEC)
+                return kernel.call("ioctl", self._listener, _ADD_FD, gift)
+            finally:
+                os.close(fd)
+        if others:
+            os.link(first, others[0], follow_symlinks=False)
+        else:
+            os.unlink(first)
+        return 0
+
+    def _perform(self, pid: int, name: str, arguments: list[int]) -> int | None:
+        """Returns the call's result, or None to let it go on."""
         first, second, third, fourth = arguments[:4]
         if name == "chmod":
             self._change(pid, _AT_FDCWD, first, mode=second)
@@ -45,7 +75,7 @@ class Broker:
             self._change(pid, _signed(first), second, times=times, follow=not fourth & _AT_SYMLINK_NOFOLLOW)
         else:
             self._check_signal(_signed(first))
-            return _CONTINUE
+            return None
         return 0
 
     def _change(
@@ -53,7 +83,7 @@ class Broker:
     ) -> None:
         """Makes the change here, on a pinned file: were the call let through, its path could change after the check."""
         start = f"/proc/{pid}/cwd" if folder == _AT_FDCWD else f"/proc/{pid}/fd/{folder}"
-        path = os.fsdecode(_peek(pid, pointer, 4096).partition(b"\0")[0]) if pointer else ""
+        path = _path(pid, pointer) if pointer else ""
         if path.startswith("/proc/self/"):
             path = path.replace("self", str(pid), 1)
         fd = os.open(os.path.join(start, path) if path else start, os.O_PATH | (0 if follow else os.O_NOFOLLOW))
@@ -80,6 +110,10 @@ class Broker:
 
 def _signed(register: int) -> int:
     return ((register & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
+
+
+def _path(pid: int, pointer: int) -> str:
+    return os.fsdecode(_peek(pid, pointer, 4096).partition(b"\0")[0])
 
 
 def _peek(pid: int, pointer: int, size: int) -> bytes:

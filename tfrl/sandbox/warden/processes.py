@@ -39,7 +39,7 @@ def read_proc(path: str) -> bytes:
     """Empty if the process has gone."""
     try:
         with open(f"/proc/{path}", "rb", buffering=0) as file:
-            return file.read(4096)
+            return file.read()
     except OSError:
         return b""
 
@@ -47,6 +47,14 @@ def read_proc(path: str) -> bytes:
 def stat_fields(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat from the state on."""
     return read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+
+
+def living_thread(pid: int) -> int:
+    """The number under which /proc shows a process's memory and files: its own, unless its first thread has ended."""
+    try:
+        return int(os.listdir(f"/proc/{pid}/task")[-1]) if stat_fields(pid)[:1] == [b"Z"] else pid
+    except (OSError, IndexError):
+        return pid
 
 
 def measure(pids: list[int]) -> tuple[float, int, int]:
@@ -59,26 +67,51 @@ def measure(pids: list[int]) -> tuple[float, int, int]:
 
 
 def proportional_memory(pids: list[int]) -> int:
-    """Resident bytes, with a page that forked processes share counted once. Slower than `measure`."""
+    """Resident bytes but for shared memory, with a page that forks have in common counted once. It is slow."""
     total = 0
     for pid in pids:
-        share = read_proc(f"{pid}/smaps_rollup").partition(b"\nPss:")[2].split()
-        total += int(share[0]) * 1024 if share else measure([pid])[1]
+        rollup = read_proc(f"{pid}/smaps_rollup")
+        share, shared = (rollup.partition(field)[2].split()[:1] or [b"0"] for field in (b"\nPss:", b"\nPss_Shmem:"))
+        total += (int(share[0]) - int(shared[0])) * 1024 if rollup else measure([pid])[1]
     return total
 
 
-def unlinked_bytes(pids: list[int]) -> int:
-    """The size of the files that are open but have no name, which no walk finds."""
-    sizes = {}
+def nameless_bytes(pids: list[int]) -> tuple[int, int]:
+    """The sizes of the shared memory and of the files that processes hold, which have no name for a walk to find.
+
+    Shared memory counts in full, since it stays taken when its pages leave every process's resident set.
+    """
+    memory: dict[int, int] = {}
+    files = {}
     for pid in pids:
+        maps = read_proc(f"{pid}/maps")
+        for line in maps.split(b"\n") if b" (deleted)" in maps else ():
+            if line.endswith(b" (deleted)"):
+                span, access, offset, _, inode = line.split()[:5]
+                if access.endswith(b"s"):
+                    start, end = (int(address, 16) for address in span.split(b"-"))
+                    memory[int(inode)] = max(memory.get(int(inode), 0), int(offset, 16) + end - start)
+        for link, status in _open_files(pid):
+            if stat.S_ISREG(status.st_mode) and not status.st_nlink:
+                if link.startswith("/memfd:"):
+                    memory[status.st_ino] = max(memory.get(status.st_ino, 0), status.st_blocks * 512)
+                else:
+                    files[status.st_dev, status.st_ino] = charge(status)
+    return sum(memory.values()), sum(files.values())
+
+
+def _open_files(pid: int) -> list[tuple[str, os.stat_result]]:
+    try:
+        paths = [f"/proc/{pid}/fd/{fd}" for fd in os.listdir(f"/proc/{pid}/fd")]
+    except OSError:
+        return []
+    found = []
+    for path in paths:
         try:
-            for fd in os.listdir(f"/proc/{pid}/fd"):
-                status = os.stat(f"/proc/{pid}/fd/{fd}")
-                if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                    sizes[status.st_dev, status.st_ino] = charge(status)
+            found.append((os.readlink(path), os.stat(path)))
         except OSError:
             continue
-    return sum(sizes.values())
+    return found
 
 
 def kill(target: int) -> None:

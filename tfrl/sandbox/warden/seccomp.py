@@ -27,6 +27,7 @@ _NUMBERS = {
     "socket": (41, 198), "socketpair": (53, 199), "syslog": (103, 116), "tgkill": (234, 131), "tkill": (200, 130),
     "truncate": (76, 45), "unshare": (272, 97), "userfaultfd": (323, 282), "utime": (132, None),
     "utimensat": (280, 88), "utimes": (235, None),
+    "link": (86, None), "linkat": (265, 37), "unlink": (87, None), "unlinkat": (263, 35),
 }
 # fmt: on
 _FIRST_UNKNOWN = 452  # Later calls, and the x32 ones, look absent. Libraries then fall back on older ones.
@@ -45,8 +46,14 @@ _ALWAYS: list[Rule] = [
     ("shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl mq_open mq_unlink", _DENY, None),
     ("io_uring_setup clone3 openat2", _ABSENT, None),  # A filter cannot see their arguments.
     ("clone", _DENY, (0, 0x10000000, 0x10000000)),  # CLONE_NEWUSER
+    ("clone", _DENY, (0, 0x8000, 0x8000)),  # CLONE_PARENT
     ("fallocate", _UNSUPPORTED, None),  # It could fill the disk between two looks.
-    ("prctl", _DENY, (0, _ALL, kernel.PR_SET_DUMPABLE)),  # It would hide open files from the warden.
+    # A folder's flags, project, generation, verity, encryption and write hint, which emptying it would not undo.
+    *[
+        ("ioctl", _DENY, (1, _ALL, request))
+        for request in (0x40086602, 0x401C5820, 0x40087602, 0x40086604, 0x40806685, 0x800C6613)
+    ],
+    ("fcntl", _DENY, (1, _ALL, 1036)),
     ("setrlimit", _DENY, (0, _ALL, RLIMIT_LOCKS)),
     ("prlimit64", _DENY, (1, _ALL, RLIMIT_LOCKS)),
     # A process may tune itself, and no other.
@@ -56,6 +63,8 @@ _ALWAYS: list[Rule] = [
     ("setpriority", _ALLOW, (1, _ALL, 0)),
     ("setpriority", _DENY, None),
 ]
+# A process that is not dumpable hides its open files from the warden.
+UNSEALED: list[Rule] = [("prctl", _ALLOW, (1, _ALL, 1)), ("prctl", _DENY, (0, _ALL, kernel.PR_SET_DUMPABLE))]
 # Unix, IPv4, IPv6 and netlink stay within a network namespace. Other families, such as vsock, do not.
 OWN_NETWORK: list[Rule] = [
     *[("socket", _ALLOW, (0, _ALL, family)) for family in (1, 2, 10, 16)],
@@ -64,7 +73,12 @@ OWN_NETWORK: list[Rule] = [
 SHARED_HOST: list[Rule] = [
     ("socketpair", _ALLOW, (1, 0xF, 1)),  # Streams only: one end of a datagram pair can send to any address.
     ("socket socketpair inotify_add_watch fanotify_init", _DENY, None),
-    *[("ioctl", _DENY, (1, _ALL, request)) for request in (0x40086602, 0x401C5820, 0x40806685)],  # chattr, verity
+]
+# The calls with which the C library keeps semaphores and shared memory in /dev/shm.
+SHARED_MEMORY: list[Rule] = [
+    *[("openat", _ASK, (2, flag | 3, flag | os.O_RDWR)) for flag in (os.O_EXCL, os.O_NOFOLLOW)],
+    ("link unlink", _ASK, None),
+    ("linkat unlinkat", _ASK, (0, _ALL, kernel.AT_FDCWD & _ALL)),
 ]
 # Landlock lets the owner of a file change its mode, group, times and attributes, wherever the file is.
 METADATA: list[Rule] = [
@@ -99,12 +113,11 @@ def numbers() -> dict[str, int]:
     return {name: number for name, row in _NUMBERS.items() if (number := row[column]) is not None}
 
 
-def install(rules: list[Rule]) -> int | None:
-    """Filters this process and its descendants. If a rule asks, returns the descriptor on which questions arrive."""
+def assemble(rules: list[Rule]) -> bytes:
     known = numbers()
     code = [(_LOAD, 0, 0, 4), (_EQUAL, 1, 0, _ARCHITECTURES[os.uname().machine][1]), (_RETURN, 0, 0, _ABSENT)]
     code += [(_LOAD, 0, 0, 0), (_AT_LEAST, 0, 1, _FIRST_UNKNOWN), (_RETURN, 0, 0, _ABSENT)]
-    for names, verdict, condition in _ALWAYS + rules:
+    for names, verdict, condition in rules:
         body = [(_RETURN, 0, 0, verdict)]
         if condition:
             argument, mask, value = condition
@@ -114,8 +127,13 @@ def install(rules: list[Rule]) -> int | None:
             if name in known:
                 code += [(_EQUAL, 0, len(body), known[name]), *body]
     code.append((_RETURN, 0, 0, _ALLOW))
-    program = bytearray(b"".join(struct.pack("HBBI", *instruction) for instruction in code))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+
+
+def install(rules: list[Rule]) -> int | None:
+    """Filters this process and its descendants. If a rule asks, returns the descriptor on which questions arrive."""
+    program = bytearray(assemble(_ALWAYS + rules))
     asks = any(verdict == _ASK for _, verdict, _ in rules)
-    header = struct.pack("HP", len(code), kernel.address(program))
-    listener = kernel.call("syscall", known["seccomp"], 1, 8 if asks else 0, header)
+    header = struct.pack("HP", len(program) // 8, kernel.address(program))
+    listener = kernel.call("syscall", numbers()["seccomp"], 1, 8 if asks else 0, header)
     return listener if asks else None

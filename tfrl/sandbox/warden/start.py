@@ -2,6 +2,7 @@
 
 import _signal  # `signal` and `socket` would import `enum`, which costs more than all the rest.
 import _socket
+import marshal
 import os
 import resource
 import sys
@@ -21,7 +22,7 @@ class Job(types.SimpleNamespace):
     writable: list[str]  # The workspace first.
     readable: list[str]
     hidden: str  # Removed from the output.
-    isolation: str  # "namespaces", which the warden is already in, "landlock" or "none".
+    isolation: str  # "namespaces" or "container", which the warden is already in, "landlock" or "none".
     landlock_abi: int
     mark: int
     lifeline: int  # A descriptor that becomes readable when the host cancels or dies.
@@ -32,9 +33,24 @@ class Job(types.SimpleNamespace):
     disk_mb: int
     output_bytes: int
     flood_mb: int
+    report_bytes: int = 0  # Above 0, the command is the runner of programs.
+    channel: int = -1  # For a warm runner: the socket on which calls arrive.
 
 
-def start(job: Job, stdin: int, output: int) -> tuple[int, int | None]:
+def frame(value: tuple) -> bytes:
+    """A value as the runner reads it, in a version that every Python knows."""
+    data = marshal.dumps(value, 2)
+    return b"%12d" % len(data) + data
+
+
+def preface(job: Job) -> bytes:
+    """What the command's input starts with."""
+    if not job.report_bytes:
+        return b""
+    return frame((b"" if job.isolation == "none" else seccomp.assemble(seccomp.UNSEALED), job.channel >= 0))
+
+
+def start(job: Job, fds: list[int]) -> tuple[int, int | None]:
     """Returns the command's process, and the descriptor on which its filter asks questions, if it does."""
     ours, theirs = _socket.socketpair()
     pid = os.fork()
@@ -42,10 +58,10 @@ def start(job: Job, stdin: int, output: int) -> tuple[int, int | None]:
         try:
             _prepare(job)
             listener = _confine(job)
-            fds = [] if listener is None else [listener.to_bytes(4, sys.byteorder)]
-            theirs.sendmsg([b"ready"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, fd) for fd in fds])
-            for source, target in ((stdin, 0), (output, 1), (output, 2)):
+            send(theirs, b"ready", [] if listener is None else [listener])
+            for target, source in enumerate([*fds[:2], *fds[1:]]):
                 os.dup2(source, target)
+                os.set_inheritable(target, True)
             _execute(job)
         except Exception as error:
             theirs.send(str(error).encode(errors="replace"))
@@ -56,6 +72,11 @@ def start(job: Job, stdin: int, output: int) -> tuple[int, int | None]:
     if message != b"ready":
         raise OSError(f"The command could not be confined: {message.decode(errors='replace')}")
     return pid, int.from_bytes(attached[0][2], sys.byteorder) if attached else None
+
+
+def send(connection: _socket.socket, message: bytes, fds: list[int]) -> None:
+    packed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in fds)
+    connection.sendmsg([message], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, packed)] if fds else [])
 
 
 def _prepare(job: Job) -> None:
@@ -71,19 +92,34 @@ def _prepare(job: Job) -> None:
     except (OSError, ValueError):
         if job.isolation != "none":
             raise
-    # These are backstops. They lie above the limits proper so that the warden sees a limit passed, and can name it.
-    _lower(resource.RLIMIT_CPU, int(job.cpu_seconds) + 2)
-    _lower(resource.RLIMIT_FSIZE, (job.disk_mb + 1) * MB)
-    _lower(resource.RLIMIT_NOFILE, 1024)
-    _lower(resource.RLIMIT_CORE, 0)
+    if job.channel < 0:  # A warm runner has none, so that each call can have its own.
+        for limit, value in backstops(job).items():
+            resource.setrlimit(limit, (value, value))
+
+
+def backstops(job: Job) -> dict[int, int]:
+    """Resource limits. They lie above the limits proper so that the warden sees a limit passed, and can name it."""
+    values = {
+        resource.RLIMIT_CPU: int(job.cpu_seconds) + 2,
+        resource.RLIMIT_FSIZE: (job.disk_mb + 1) * MB,
+        resource.RLIMIT_NOFILE: 1024,
+        resource.RLIMIT_CORE: 0,
+    }
     if load := processes.read_proc("loadavg"):  # This limit counts all of a user's threads, and never binds root.
-        _lower(resource.RLIMIT_NPROC, int(load.split()[3].partition(b"/")[2]) + job.processes + 1024)
+        values[resource.RLIMIT_NPROC] = int(load.split()[3].partition(b"/")[2]) + job.processes + 1024
+    for limit, value in values.items():
+        if (hard := resource.getrlimit(limit)[1]) != resource.RLIM_INFINITY:
+            values[limit] = min(value, hard)
+    return values
 
 
-def _lower(limit: int, value: int) -> None:
-    hard = resource.getrlimit(limit)[1]
-    value = value if hard == resource.RLIM_INFINITY else min(value, hard)
-    resource.setrlimit(limit, (value, value))
+def scopes_signals(job: Job) -> bool:
+    """Whether Landlock can keep signals inside a domain."""
+    try:
+        abi = job.landlock_abi if job.isolation == "landlock" else kernel.landlock_abi()
+    except OSError:
+        return False
+    return abi >= kernel.SIGNAL_SCOPE_ABI
 
 
 def _confine(job: Job) -> int | None:
@@ -91,19 +127,21 @@ def _confine(job: Job) -> int | None:
         kernel.prctl(kernel.PR_SET_PDEATHSIG, processes.SIGKILL)
     if job.isolation == "none":
         return None
+    rules = [] if job.report_bytes else [*seccomp.UNSEALED]  # The runner seals itself, and then adds these.
+    if job.isolation == "container":  # The warden is not its first process, so signals to it must be refused.
+        return seccomp.install(rules + seccomp.OWN_NETWORK + seccomp.SIGNALS)
+    if (job.isolation == "landlock" or job.channel >= 0) and not scopes_signals(job):
+        rules += seccomp.SIGNALS
     if job.isolation == "namespaces":
         kernel.drop_privileges()
         # Root owns the host's device files, which are mounted inside, and could change their modes.
-        return seccomp.install(seccomp.OWN_NETWORK + (seccomp.METADATA if os.getuid() == 0 else []))
+        return seccomp.install(rules + seccomp.OWN_NETWORK + (seccomp.METADATA if os.getuid() == 0 else []))
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
     kernel.landlock(job.landlock_abi, job.readable, job.writable)
     kernel.drop_privileges()
-    return seccomp.install(
-        seccomp.SHARED_HOST
-        + seccomp.METADATA
-        + (seccomp.SIGNALS if job.landlock_abi < kernel.SIGNAL_SCOPE_ABI else [])
-        + (seccomp.TRUNCATION if job.landlock_abi < kernel.TRUNCATE_ABI else [])
-    )
+    if job.landlock_abi < kernel.TRUNCATE_ABI:
+        rules += seccomp.TRUNCATION
+    return seccomp.install(rules + seccomp.SHARED_HOST + seccomp.METADATA + seccomp.SHARED_MEMORY)
 
 
 def _execute(job: Job) -> None:
