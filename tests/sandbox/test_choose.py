@@ -44,7 +44,7 @@ def test_running_without_isolation_warns_every_time(caplog):
 @pytest.mark.parametrize(
     ("fields", "named"),
     [
-        ({"backend": "docker"}, "backend"),
+        ({"backend": "chroot"}, "backend"),
         ({"workers": -1}, "workers"),
         ({"limits": Limits(disk_mb=0)}, "disk_mb"),
         ({"limits": Limits(cpu_seconds=float("nan"))}, "cpu_seconds"),

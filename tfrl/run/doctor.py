@@ -9,7 +9,7 @@ import psutil
 import tfrl
 from tfrl.errors import InputError, RunError
 from tfrl.run.preflight import working_backend
-from tfrl.sandbox.choose import SandboxConfig, try_backends
+from tfrl.sandbox.choose import SandboxConfig, try_backends, try_engines
 
 
 def doctor() -> dict[str, Any]:
@@ -23,6 +23,7 @@ def doctor() -> dict[str, Any]:
         "sandbox": sandbox,
         "advice": advice,
         "backends": {name: problem or "works" for name, problem in try_backends().items()},
+        "engines": {name: problem or "works" for name, problem in try_engines().items()},
         "cores": psutil.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
         "versions": {"tfrl": tfrl.__version__, "jax": jax.__version__, "python": platform.python_version()},

@@ -5,14 +5,19 @@ import dataclasses
 import logging
 import math
 import sys
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tfrl.errors import InputError, RunError
+from tfrl.sandbox import cold
+from tfrl.sandbox.engine import ENGINES, Engine
 from tfrl.sandbox.isolation import Bubblewrap, Isolation, Landlock, Unisolated
 from tfrl.sandbox.local import LocalBackend
-from tfrl.sandbox.protocol import Backend, Limits, SandboxError
+from tfrl.sandbox.protocol import Backend, Environment, Limits, Program, Result, Sandbox, SandboxError
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _ISOLATING: tuple[Isolation, ...] = (Bubblewrap(), Landlock())
@@ -20,14 +25,18 @@ _ISOLATING: tuple[Isolation, ...] = (Bubblewrap(), Landlock())
 
 @dataclass(frozen=True)
 class SandboxConfig:
-    backend: Literal["auto", "bubblewrap", "landlock", "unisolated"] = "auto"
+    backend: Literal["auto", "bubblewrap", "landlock", "podman", "docker", "unisolated"] = "auto"
     limits: Limits = dataclasses.field(default=Limits())
     workers: int = 0  # Commands that run at once. 0 is one for each core.
     warm: bool = True  # Forks the test runner from a process that has it loaded, in place of starting it anew.
+    image: str = ""  # The container image for tasks that name none.
 
     def __post_init__(self) -> None:
-        if self.backend not in ("auto", "bubblewrap", "landlock", "unisolated"):
-            raise InputError(f"sandbox.backend is {self.backend!r}. Use auto, bubblewrap, landlock or unisolated.")
+        names = ("auto", *(isolation.name for isolation in _ISOLATING), *ENGINES, "unisolated")
+        if self.backend not in names:
+            raise InputError(f"sandbox.backend is {self.backend!r}. Use one of {', '.join(names)}.")
+        if self.image and self.backend not in ("auto", *ENGINES):
+            raise InputError(f"sandbox.image needs sandbox.backend to be podman, docker or auto, not {self.backend}.")
         if self.workers < 0:
             raise InputError(f"sandbox.workers is {self.workers}. Use a positive number, or 0 for one for each core.")
         for name, value in dataclasses.asdict(self.limits).items():
@@ -37,11 +46,39 @@ class SandboxConfig:
             raise InputError(f"sandbox.limits.wall_seconds is {self.limits.wall_seconds}. Use at most a million.")
 
 
+@dataclass(frozen=True)
+class ContainerBackend:
+    """Gives `image` to the tasks that name neither an image nor a path on this machine."""
+
+    name: str
+    local: LocalBackend
+    image: str
+
+    async def open(
+        self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
+    ) -> Sandbox:
+        return await self.local.open(files, limits, self._complete(environment or Environment()))
+
+    async def call(self, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result:
+        if self.image:
+            return await cold.call(self, program, files, limits, request)
+        return await self.local.call(program, files, limits, request)
+
+    async def require(self, environment: Environment) -> None:
+        await self.local.require(self._complete(environment))
+
+    def _complete(self, environment: Environment) -> Environment:
+        bare = environment == Environment(activate=environment.activate)
+        return dataclasses.replace(environment, image=self.image) if bare else environment
+
+
 def choose_backend(config: SandboxConfig) -> Backend:
     """The first backend that runs a command. Never falls back on running without isolation."""
     if config.backend == "unisolated":
         _log.warning("sandbox.backend=unisolated: the model's commands can reach your files and your network.")
         return LocalBackend(Unisolated(), config.workers, config.warm)
+    if config.backend in ENGINES or config.image:
+        return _containers(config)
     faults = []
     for isolation in _ISOLATING:
         if config.backend in ("auto", isolation.name):
@@ -61,14 +98,40 @@ def try_backends() -> dict[str, str]:
     return {isolation.name: _try(LocalBackend(isolation)) for isolation in _ISOLATING}
 
 
+def try_engines() -> dict[str, str]:
+    """The same for the container engines. It asks them a question, and starts no container."""
+    return {name: Engine(name).fault() for name in ENGINES}
+
+
+def _containers(config: SandboxConfig) -> Backend:
+    faults = {name: Engine(name).fault() for name in ENGINES if config.backend in ("auto", name)}
+    engines = [name for name, fault in faults.items() if not fault]
+    if not engines:
+        raise RunError(
+            f"No container engine works here ({'; '.join(faults.values())}): install or start one, "
+            "or leave out sandbox.backend and sandbox.image."
+        )
+    isolation = next((one for one in _ISOLATING if not _try(LocalBackend(one))), _ISOLATING[0])
+    backend = ContainerBackend(engines[0], LocalBackend(isolation, config.workers, config.warm, engines), config.image)
+    if config.image:
+        _wait(backend.require(Environment()))
+    else:
+        _log.warning("sandbox.image is not set, so tasks that name no image run under %s.", isolation.name)
+    return backend
+
+
+def _wait(work: Coroutine[None, None, T]) -> T:
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running an event loop already.
+        return thread.submit(asyncio.run, work).result()
+
+
 def _try(backend: Backend) -> str:
     if sys.platform != "linux":
         return "it needs Linux"
-    with ThreadPoolExecutor(1) as thread:  # The caller's thread may be running an event loop already.
-        try:
-            fault = thread.submit(asyncio.run, _probe(backend)).result()
-        except SandboxError as error:
-            fault = str(error).removeprefix("The sandbox failed: ")
+    try:
+        fault = _wait(_probe(backend))
+    except SandboxError as error:
+        fault = str(error).removeprefix("The sandbox failed: ")
     return " ".join(fault.split())
 
 

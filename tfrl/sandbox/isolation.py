@@ -27,7 +27,10 @@ class Isolation(Protocol):
     def name(self) -> str: ...
 
     def plan(self, folder: str, readable: Sequence[str]) -> Plan:
-        """`folder` holds the sandbox's `FOLDERS`. Raises `SandboxError` if the machine lacks something."""
+        """`folder` holds the sandbox's `FOLDERS`, and a readable path in it appears beside them.
+
+        Raises `SandboxError` if the machine lacks something.
+        """
         ...
 
 
@@ -50,13 +53,13 @@ class Bubblewrap:
             f"{top}/{path.removeprefix(top).split('/')[1]}"
             for top in writable
             for path in readable
-            if path.startswith(top + "/")
+            if path.startswith(top + "/") and not path.startswith(folder + "/")
         }
         for pin in sorted(pins):
             wrapper += ["--tmpfs", pin]
         for path in readable:
             real = os.path.realpath(path)
-            wrapper += ["--ro-bind" if real == path else "--symlink", real, path]
+            wrapper += ["--ro-bind" if real == path else "--symlink", real, path.removeprefix(folder)]
         for path in (*sorted(pins), "/proc", "/dev", "/"):
             wrapper += ["--remount-ro", path]
         return Plan("namespaces", writable, (*wrapper, "--"))

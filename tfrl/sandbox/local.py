@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 import os
+import shlex
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -12,20 +13,31 @@ from typing import TypeVar
 
 from tfrl.errors import InputError
 from tfrl.sandbox import workspace
+from tfrl.sandbox.engine import ENGINES, Engine
+from tfrl.sandbox.images import Images
 from tfrl.sandbox.interpreter import find_interpreter
 from tfrl.sandbox.isolation import FOLDERS, Isolation
-from tfrl.sandbox.launch import Launch
 from tfrl.sandbox.protocol import Environment, Limits, Program, Result, SandboxError
 from tfrl.sandbox.scratch import Scratch
+from tfrl.sandbox.sites import HostSite, Once, Run, Site, check_host, host_site
+from tfrl.sandbox.template import Copy
 from tfrl.sandbox.warm import Caller
 
 T = TypeVar("T")
 
+_TEMPLATES = 16  # Kept on disk, besides those that open sandboxes use.
+_CHECKS = 100_000
+
 
 class LocalBackend:
-    """Runs `workers` commands at once. Threads do the waiting, so nothing here belongs to one event loop."""
+    """Runs `workers` commands at once. Threads do the waiting, so nothing here belongs to one event loop.
 
-    def __init__(self, isolation: Isolation, workers: int = 0, warm: bool = True) -> None:
+    An environment with an image runs in a container of one of `engines`, and any other under `isolation`.
+    """
+
+    def __init__(
+        self, isolation: Isolation, workers: int = 0, warm: bool = True, engines: Sequence[str] = ENGINES
+    ) -> None:
         self.name = isolation.name
         self.isolation = isolation
         try:
@@ -35,21 +47,29 @@ class LocalBackend:
             raise SandboxError(f"Cannot make a folder for sandboxes: {error}. Set TMPDIR to another place.") from error
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.workers = ThreadPoolExecutor(workers or cores, thread_name_prefix="sandbox")
-        self._caller = Caller(self, warm)
+        self._plain = HostSite(isolation, self.interpreter)
+        images = Images([Engine(name) for name in engines])
+        self._checks = Once(lambda wanted: (images.check if wanted.image else check_host)(wanted), _CHECKS)
+        self._sites: Once[Site] = Once(
+            lambda wanted: images.site(wanted) if wanted.image else host_site(isolation, wanted), _TEMPLATES
+        )
+        self._caller = Caller(self, workers or cores or 1, warm)
 
     async def call(self, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result:
         return await self._caller.call(program, files, limits, request)
 
     async def require(self, environment: Environment) -> None:
-        if environment != Environment():
-            raise InputError(f"The {self.name} sandbox cannot run {environment}.")
+        await self._checks.get(dataclasses.replace(environment, activate=""))
 
     async def open(
         self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
     ) -> "LocalSandbox":
-        sandbox = LocalSandbox(self, limits)
+        environment = environment or Environment()
+        place = dataclasses.replace(environment, activate="")
+        site = self._plain if place == Environment() else await self._sites.get(place)
+        sandbox = LocalSandbox(self, limits, site, environment.activate)
         try:
-            await sandbox.fill(files)
+            await sandbox.start(files)
         except BaseException:
             await sandbox.close()
             raise
@@ -59,26 +79,27 @@ class LocalBackend:
 class LocalSandbox:
     """Its operations take turns, so no command can swap a file for a link while the host handles it."""
 
-    def __init__(self, backend: LocalBackend, limits: Limits) -> None:
-        self._backend, self._limits = backend, limits
+    def __init__(self, backend: LocalBackend, limits: Limits, site: Site, activate: str) -> None:
+        self._backend, self._limits, self._site, self._activate = backend, limits, site, activate
         try:
             self._folder = tempfile.mkdtemp(prefix="", dir=backend.scratch.path)
             for name in FOLDERS:
                 os.mkdir(os.path.join(self._folder, name), 0o700)
+            self._runner = site.runner(self._folder)
         except OSError as error:
             raise SandboxError(f"Cannot make a workspace: {error}") from error
         self._root = os.path.join(self._folder, FOLDERS[0])
-        self._plan = backend.isolation.plan(self._folder, backend.interpreter.readable)
+        self._copy = Copy(self._root, site.template)
         self._turn = threading.Lock()
-        self._launches: set[Launch] = set()
-        self._snapshots: set[str] = set()
+        self._launches: set[Run] = set()
+        self._snapshots: dict[str, frozenset[str]] = {}
         self._numbers = itertools.count()
         self._closed = False
 
     async def run(self, argv: Sequence[str], stdin: bytes = b"") -> Result:
         if isinstance(argv, str) or not argv:
             raise InputError(f"A command is a list of a program and its arguments, not {argv!r}.")
-        launch = Launch(self._plan.wrapper, self._job(argv, stdin))
+        launch = self._runner.launch(self._job(argv, stdin))
         self._launches.add(launch)
         work = self._backend.workers.submit(self._in_turn, launch.run)
         try:
@@ -91,34 +112,35 @@ class LocalSandbox:
         finally:
             self._launches.discard(launch)
 
-    async def fill(self, files: Mapping[str, bytes | None]) -> None:
-        def write_all() -> None:
+    async def start(self, files: Mapping[str, bytes | None]) -> None:
+        def fill() -> None:
+            self._copy.fill()
+            # Removals come first, since a folder may take the place of a file.
+            for path in (path for path, content in files.items() if content is None):
+                workspace.remove(self._root, path)
             for path, content in files.items():
-                if content is None:
-                    workspace.remove(self._root, path)
-                else:
+                if content is not None:
                     workspace.write(self._root, path, content)
 
-        await self._do(write_all)
+        await self._do(fill)
 
     async def read(self, path: str) -> bytes:
         return await self._do(lambda: workspace.read(self._root, path, self._limits), FileNotFoundError)
 
     async def write(self, path: str, content: bytes) -> None:
-        await self.fill({path: content})
+        await self._do(lambda: workspace.write(self._root, path, content))
 
     async def remove(self, path: str) -> None:
         await self._do(lambda: workspace.remove(self._root, path))
 
     async def files(self) -> dict[str, bytes]:
-        return await self._do(lambda: workspace.files(self._root, self._limits))
+        return await self._do(lambda: self._copy.files(self._limits))
 
     async def snapshot(self) -> str:
         def take() -> str:
             handle = f"snapshot-{next(self._numbers)}"
             os.mkdir(os.path.join(self._folder, handle), 0o700)
-            workspace.copy(self._root, os.path.join(self._folder, handle))
-            self._snapshots.add(handle)
+            self._snapshots[handle] = self._copy.save(os.path.join(self._folder, handle))
             return handle
 
         return await self._do(take)
@@ -127,16 +149,16 @@ class LocalSandbox:
         def put_back() -> None:
             if snapshot not in self._snapshots:
                 raise SandboxError(f"This sandbox has no snapshot {snapshot!r}.")
-            for name in FOLDERS:
+            for name in FOLDERS[1:]:
                 workspace.clear(os.path.join(self._folder, name))
-            workspace.copy(os.path.join(self._folder, snapshot), self._root)
+            self._copy.restore(os.path.join(self._folder, snapshot), self._snapshots[snapshot])
 
         await self._do(put_back)
 
     async def discard(self, snapshot: str) -> None:
         def drop() -> None:
             if snapshot in self._snapshots:
-                self._snapshots.remove(snapshot)
+                del self._snapshots[snapshot]
                 workspace.delete(os.path.join(self._folder, snapshot))
 
         if not self._closed:
@@ -146,6 +168,7 @@ class LocalSandbox:
         def delete() -> None:
             with self._turn:
                 try:
+                    self._runner.stop()
                     workspace.delete(self._folder)
                 except OSError as error:
                     raise SandboxError(f"Cannot remove a workspace: {error}") from error
@@ -156,18 +179,12 @@ class LocalSandbox:
         await asyncio.to_thread(delete)
 
     def _job(self, argv: Sequence[str], stdin: bytes) -> dict[str, object]:
-        plan, interpreter = self._plan, self._backend.interpreter
-        return {
-            **dataclasses.asdict(self._limits),
-            "argv": [str(argument) for argument in argv],
-            "stdin": stdin,
-            "environ": {**interpreter.environ, "HOME": plan.writable[1], "TMPDIR": plan.writable[1]},
-            "writable": list(plan.writable),
-            "readable": list(interpreter.readable),
-            "hidden": self._folder,  # What is left of a host path reads /workspace or /tmp.
-            "isolation": plan.isolation,
-            "landlock_abi": plan.landlock_abi,
-        }
+        words = [str(argument) for argument in argv]
+        if self._activate:  # The shell gets no arguments, since a script that it sources would take them for its own.
+            words = [self._site.shell, "-c", f"{{ :\n{self._activate}\n}} </dev/null\nexec {shlex.join(words)}"]
+        start_mb = -(-self._site.template.size >> 20) if self._site.template else 0
+        limits = dataclasses.replace(self._limits, disk_mb=self._limits.disk_mb + start_mb)
+        return {**dataclasses.asdict(limits), **self._runner.job, "argv": words, "stdin": stdin}
 
     async def _do(self, operation: Callable[[], T], *expected: type[OSError]) -> T:
         return await asyncio.to_thread(self._in_turn, operation, *expected)

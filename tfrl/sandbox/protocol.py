@@ -32,6 +32,7 @@ class Environment:
     commit: str = ""  # The revision of `folder` to start from. By default, its files as they are.
     python: str = ""  # Without an image: the interpreter, and with it the packages. By default, tfrl's own.
     activate: str = ""  # Shell code that runs before every command.
+    readable: tuple[str, ...] = ()  # Without an image: more paths that commands may read, such as a toolchain.
 
 
 @dataclass(frozen=True)

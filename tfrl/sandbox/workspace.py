@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tfrl.sandbox.protocol import Limits, PathError
 from tfrl.sandbox.warden.walk import Cursor
@@ -13,6 +15,13 @@ from tfrl.sandbox.warden.walk import Cursor
 _MAX_PATH, _MAX_NAME = 1024, 255
 _CHUNK = 1 << 20
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_REFLINK = 0x40049409  # FICLONE
+
+Skip = Callable[[str], bool] | None  # Which entries to leave alone, with all below them, by their path.
+
+
+def within(path: str, tops: Iterable[str]) -> bool:
+    return any((path + "/").startswith(top + "/") for top in tops)
 
 
 def read(root: str, path: str, limits: Limits) -> bytes:
@@ -39,11 +48,11 @@ def remove(root: str, path: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def files(root: str, limits: Limits) -> dict[str, bytes]:
+def files(root: str, limits: Limits, skip: Skip = None) -> dict[str, bytes]:
     """Leaves out what lies beyond the disk limit, since holes and hard links could make the rest any size."""
     found, room = {}, limits.disk_mb << 20
     with Cursor(root) as cursor:
-        for _, name, status in cursor.walk():
+        for _, name, status in _walk(cursor, skip):
             fits = status.st_size <= min(limits.file_bytes, room) and len(cursor.names) < _MAX_PATH
             if fits and stat.S_ISREG(status.st_mode) and not _fault(path := "/".join([*cursor.names, name])):
                 with open(_open(cursor.fd, name, status), "rb") as file:
@@ -52,8 +61,8 @@ def files(root: str, limits: Limits) -> dict[str, bytes]:
     return dict(sorted(found.items()))
 
 
-def copy(source: str, target: str) -> None:
-    """Copies folders, files and links into an empty folder, with their modes and times.
+def copy(source: str, target: str, skip: Skip = None) -> None:
+    """Copies folders, files and links into a folder that has none of the files, with their modes and times.
 
     Holes and hard links are kept, so a copy never takes more room than its source.
     """
@@ -62,9 +71,10 @@ def copy(source: str, target: str) -> None:
         Cursor(source) as old,
         Cursor(target) as new,
     ):
-        for event, name, status in old.walk():
+        for event, name, status in _walk(old, skip):
             if event == "enter":
-                os.mkdir(name, 0o700, dir_fd=new.fd)
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, 0o700, dir_fd=new.fd)
                 new.down(name)
                 continue
             if event == "leave":
@@ -87,17 +97,28 @@ def copy(source: str, target: str) -> None:
             os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=new.fd)
 
 
-def clear(root: str) -> None:
+def clear(root: str, skip: Skip = None) -> None:
+    """A folder stays if it holds something that is skipped."""
     with Cursor(root) as cursor:
-        for event, name, _ in cursor.walk():
-            if event != "enter":
-                (os.rmdir if event == "leave" else os.unlink)(name, dir_fd=cursor.fd)
+        for event, name, _ in _walk(cursor, skip):
+            try:
+                if event != "enter":
+                    (os.rmdir if event == "leave" else os.unlink)(name, dir_fd=cursor.fd)
+            except OSError as error:
+                if not skip or error.errno != errno.ENOTEMPTY:
+                    raise
 
 
 def delete(root: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         clear(root)
         os.rmdir(root)
+
+
+def _walk(cursor: Cursor, skip: Skip) -> Iterator[tuple[str, str, os.stat_result]]:
+    if skip is None:
+        return cursor.walk()
+    return cursor.walk(lambda name: len(cursor.names) < _MAX_PATH and skip("/".join([*cursor.names, name])))
 
 
 def _fault(path: str) -> str:
@@ -152,18 +173,34 @@ def _open(folder: int, name: str, status: os.stat_result) -> int:
 
 
 def _copy_file(source: int, target: int, name: str, status: os.stat_result) -> None:
-    with (
-        open(_open(source, name, status), "rb", buffering=0) as old,
-        open(os.open(name, _CREATE, 0o600, dir_fd=target), "wb") as new,
-    ):
-        position = 0
-        while position < status.st_size:
-            try:
-                position = old.seek(position, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno != errno.ENXIO:
-                    raise
-                break  # Only a hole is left.
-            new.seek(position)
-            position += new.write(old.read(_CHUNK)) or _CHUNK
-        new.truncate(status.st_size)
+    old = _open(source, name, status)
+    try:
+        new = os.open(name, _CREATE, 0o600, dir_fd=target)
+        try:
+            if status.st_size and not _share_blocks(old, new):
+                _copy_data(old, new, status.st_size)
+        finally:
+            os.close(new)
+    finally:
+        os.close(old)
+
+
+def _share_blocks(old: int, new: int) -> bool:
+    """Makes a reflink, where the file system has them."""
+    try:
+        return sys.platform == "linux" and not fcntl.ioctl(new, _REFLINK, old)
+    except OSError:
+        return False
+
+
+def _copy_data(old: int, new: int, size: int) -> None:
+    position = 0
+    while position < size:
+        try:
+            position = os.lseek(old, position, os.SEEK_DATA)
+        except OSError as error:
+            if error.errno != errno.ENXIO:
+                raise
+            os.ftruncate(new, size)  # Only a hole is left.
+            return
+        position += os.pwrite(new, os.pread(old, min(_CHUNK, size - position), position), position) or _CHUNK

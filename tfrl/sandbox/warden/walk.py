@@ -7,7 +7,7 @@ import stat
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 BLOCK = 4096
@@ -52,11 +52,11 @@ class Cursor:
         self.fd = parent
         self.names.pop()
 
-    def walk(self) -> Iterator[tuple[str, str, os.stat_result]]:
+    def walk(self, skip: Callable[[str], bool] | None = None) -> Iterator[tuple[str, str, os.stat_result]]:
         """Yields (event, name, status) with the cursor in the entry's parent.
 
         A folder gives "enter" before its entries and "leave" after them. Anything else gives "leaf". A mount, such as
-        an interpreter that lies under /tmp, is no part of the tree.
+        an interpreter that lies under /tmp, is no part of the tree, nor is an entry whose name `skip` accepts.
         """
         device = os.fstat(self.fd).st_dev
         pending = [sorted(os.listdir(self.fd), reverse=True)]
@@ -68,6 +68,8 @@ class Cursor:
                 yield "leave", *entered.pop()
                 continue
             name = pending[-1].pop()
+            if skip and skip(name):
+                continue
             try:
                 status = os.lstat(name, dir_fd=self.fd)
             except FileNotFoundError:  # A running command removed it.

@@ -1,0 +1,189 @@
+"""Environments that name a container image."""
+
+import dataclasses
+import os
+import posixpath
+import tempfile
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tfrl.errors import InputError
+from tfrl.sandbox import portable, project, workspace
+from tfrl.sandbox.container import Container
+from tfrl.sandbox.engine import Engine, Image
+from tfrl.sandbox.interpreter import FIXED
+from tfrl.sandbox.isolation import FOLDERS
+from tfrl.sandbox.protocol import Environment, Limits, SandboxError
+from tfrl.sandbox.scratch import Scratch
+from tfrl.sandbox.sites import Runner
+from tfrl.sandbox.template import Template
+
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # The engines' default.
+_LIFTED = "/.tfrl-environments"
+_RESERVED = ("/tmp", "/dev", "/proc", "/sys", portable.INSIDE, _LIFTED)
+_NO_FOLDER, _NO_COMMIT = 3, 4
+_SURVEY = f"""
+[ -z "$1" ] || cd "$1" || exit {_NO_FOLDER}
+if [ -n "$2" ] && [ -d .git ] && command -v git >/dev/null; then
+  git config --global safe.directory '*'
+  git cat-file -e "$2^{{commit}}" || exit {_NO_COMMIT}
+fi
+command -v bash
+"""
+
+
+@dataclass(frozen=True)
+class ImageSite:
+    """Commands run in a container, where the workspace hides the image's own copy of the project."""
+
+    engine: Engine
+    image: Image
+    argv: list[str]  # The container's first process, ...
+    mounts: dict[str, str]  # ... and what it needs.
+    workspace: str = "/workspace"
+    shell: str = "bash"
+    template: Template | None = None
+    scratches: tuple[Scratch, ...] = ()  # Hold the mounts and the template for as long as the site lasts.
+
+    def container(self, folder: str) -> Container:
+        own = {inside: os.path.join(folder, name) for name, inside in zip(FOLDERS, self._writable, strict=True)}
+        return Container(self.engine, self.image, self.mounts | own, self.argv)
+
+    def job(self) -> dict[str, object]:
+        environ = {**FIXED, "PATH": _PATH, "HOME": "/tmp", **self.image.environ, "TMPDIR": "/tmp"}
+        environ["PATH"] += ":" + portable.FALLBACKS
+        if "LANG" in self.image.environ and "LC_ALL" not in self.image.environ:
+            del environ["LC_ALL"]
+        # The engine leaves /dev and the image's volumes writable, so they count towards the disk limit.
+        others = [path for path in ("/dev", *self.image.volumes) if not workspace.within(path, self._writable)]
+        writable = [*self._writable, *others]
+        return {"environ": environ, "writable": writable, "readable": [], "hidden": "", "isolation": "container"}
+
+    def runner(self, folder: str) -> Runner:
+        container = self.container(folder)
+        return Runner(self.job(), container.launch, container.stop)
+
+    @property
+    def _writable(self) -> tuple[str, ...]:
+        return self.workspace, "/tmp", "/dev/shm"
+
+
+class Images:
+    """Uses the first of `engines` that has an image."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._engines = engines
+        self._lock = threading.Lock()
+        self._portable: tuple[Scratch, list[str]] | None = None
+
+    def check(self, environment: Environment) -> None:
+        self._visit(environment, None)
+
+    def site(self, environment: Environment) -> ImageSite:
+        if not environment.folder:
+            return self._visit(environment, None)
+        scratch = Scratch()
+        whole, root, lifted = (os.path.join(scratch.path, name) for name in ("whole", "template", "environments"))
+        for path in (whole, root, lifted):
+            os.mkdir(path)
+        site = self._visit(environment, whole)
+        history = os.path.join(whole, ".git")
+        if not os.path.isdir(history) or os.path.islink(history):  # Then the image holds one version only.
+            environment = dataclasses.replace(environment, commit="")
+        if environment.commit and not project.has_commit(whole, environment.commit):
+            raise _missing_commit(environment)
+        # The workspace would hide a virtual environment that lies in the project. It gets a link to a read-only one.
+        for number, path in enumerate(project.export(whole, environment.commit, root, set_up=True)):
+            os.rename(os.path.join(whole, path), os.path.join(lifted, str(number)))
+            os.makedirs(os.path.dirname(os.path.join(root, path)), exist_ok=True)
+            os.symlink(f"{_LIFTED}/{number}", os.path.join(root, path))
+        workspace.delete(whole)
+        return dataclasses.replace(
+            site,
+            mounts={**site.mounts, f"{_LIFTED}:ro": lifted},
+            workspace=posixpath.normpath(environment.folder),
+            template=Template(root),
+            scratches=(*site.scratches, scratch),
+        )
+
+    def _visit(self, environment: Environment, copy_to: str | None) -> ImageSite:
+        """Starts the image to check what it holds, and perhaps to copy the project out of it."""
+        _check_fields(environment)
+        engine, image = self._find(environment.image)
+        scratch, argv = self._interpreter()
+        site = ImageSite(engine, image, argv, {f"{portable.INSIDE}:ro": os.path.join(scratch.path, "python")})
+        outside = dataclasses.replace(site, workspace="/.tfrl-workspace")
+        folder = tempfile.mkdtemp(dir=scratch.path)
+        for name in FOLDERS:
+            os.mkdir(os.path.join(folder, name))
+        container = outside.container(folder)
+        try:
+            job = {**outside.job(), **dataclasses.asdict(Limits()), "stdin": b""}
+            job["environ"] = {**job["environ"], "HOME": "/tmp"}  # type: ignore[dict-item]
+            job["argv"] = ["sh", "-c", _SURVEY, "sh", environment.folder, environment.commit]
+            result = container.launch(job).run()
+            if result.exit_status == _NO_FOLDER:
+                raise InputError(
+                    f"environment.folder: the image {image.name} has no folder {environment.folder} that commands may "
+                    "enter. Name the folder that holds the project in it."
+                )
+            if result.exit_status == _NO_COMMIT:
+                raise _missing_commit(environment)
+            if result.output.endswith(b"sh: command not found\n") or result.exit_status == 126:
+                raise InputError(f"The image {image.name} has no `sh` that runs on this machine. Use another image.")
+            if copy_to:
+                engine.ask("cp", f"{container.name}:{environment.folder}/.", copy_to, seconds=1800)
+        finally:
+            container.stop()
+            workspace.delete(folder)
+        return dataclasses.replace(site, shell="sh" if result.exit_status else "bash", scratches=(scratch,))
+
+    def _find(self, name: str) -> tuple[Engine, Image]:
+        faults = {engine: engine.fault() for engine in self._engines}
+        working = [engine for engine, fault in faults.items() if not fault]
+        for engine in working:
+            if image := engine.image(name):
+                return engine, image
+        if not working:
+            causes = "; ".join(faults.values())
+            raise SandboxError(f"The image {name} needs a container engine ({causes}). Install podman or Docker.")
+        registry = name.partition("/")[0]  # podman assumes no registry for a short name.
+        named = "/" in name and (registry == "localhost" or "." in registry or ":" in registry)
+        full = name if named or working[0].name == "docker" else f"docker.io/{name}"
+        raise InputError(
+            f"The image {name} is not on this machine, and tfrl pulls none. Run `{working[0].name} pull {full}`."
+        )
+
+    def _interpreter(self) -> tuple[Scratch, list[str]]:
+        with self._lock:
+            if not self._portable:
+                scratch = Scratch()
+                self._portable = scratch, portable.build(os.path.join(scratch.path, "python"))
+            return self._portable
+
+
+def _check_fields(environment: Environment) -> None:
+    folder = environment.folder
+    if environment.python or environment.readable:
+        raise InputError(
+            f"environment.python and environment.readable name paths on this machine, which the image "
+            f"{environment.image} cannot see. Choose its interpreter with environment.activate."
+        )
+    if environment.commit and not folder:
+        raise InputError(
+            f"environment.commit is {environment.commit!r}, but no environment.folder names its repository."
+        )
+    if folder and (
+        not folder.startswith("/") or not posixpath.normpath(folder).strip("/") or set(folder) & {":", "\0"}
+    ):
+        raise InputError(f"environment.folder is {folder!r}. In an image, use a full path such as /testbed.")
+    if folder and workspace.within(posixpath.normpath(folder), _RESERVED):
+        raise InputError(f"environment.folder is {folder!r}, which a sandbox covers. Put the project in /testbed.")
+
+
+def _missing_commit(environment: Environment) -> InputError:
+    return InputError(
+        f"environment.commit: {environment.folder} in the image {environment.image} has no commit "
+        f"{environment.commit!r}. Use the image that was built for this task, or leave the commit out."
+    )
