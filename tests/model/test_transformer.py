@@ -7,10 +7,11 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from tfrl.errors import InputError
+from tfrl.model import device
 from tfrl.model.attention import tree_attention
 from tfrl.model.hub import load, resolve
 from tfrl.model.tiny import write_tiny_model
-from tfrl.model.transformer import REMAT_OPTIONS, Lora, Model
+from tfrl.model.transformer import Lora, Model
 
 # A prompt of three tokens with two branches of two, a second tree of three, and padding.
 TOKENS = np.array([[5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 0]])
@@ -127,7 +128,7 @@ def test_with_remat_memory_holds_about_one_layer(source):
     def loss(weights, row):
         return model.hidden(weights, row, row, lambda layer, q, k, v: q, remat=True).std()
 
-    compiled = jax.jit(jax.grad(loss), compiler_options=REMAT_OPTIONS).lower(weights, row).compile()
+    compiled = jax.jit(jax.grad(loss), compiler_options=device.compiler_options(True)).lower(weights, row).compile()
     gate = 2048 * 4096 * 4
     assert compiled.memory_analysis().temp_size_in_bytes < 12 * gate  # Holding every layer takes over 25.
 

@@ -11,6 +11,7 @@ import pytest
 
 from tfrl.episode import ContextOverflow, Sampling
 from tfrl.errors import InputError, RunError
+from tfrl.model import device
 from tfrl.model.architecture import Architecture
 from tfrl.model.attention import tree_attention
 from tfrl.model.transformer import Lora, Model
@@ -18,6 +19,7 @@ from tfrl.sample import forward
 from tfrl.sample.sampler import LocalSampler, SamplerConfig
 
 KNOWN = 40
+TILE = device.choices().cache_tile
 MODEL = Model(Architecture("llama", 48, 32, 64, 2, 4, 2, 8, max_positions=640), known_ids=KNOWN)
 CONFIG = SamplerConfig(slots=4, context=700, cache_tokens=700, prefill_tokens=32)
 WARM = Sampling(max_tokens=6, temperature=0.6)
@@ -70,7 +72,7 @@ def assert_exact(context, sample, tolerance=1e-4, **options):
     np.testing.assert_allclose(sample.logprobs, table[np.arange(len(table)), sample.ids], atol=tolerance)
 
 
-@pytest.mark.parametrize("length", [1, 2, 32, 33, 34, forward.TILE - 2, 2 * forward.TILE + 20])
+@pytest.mark.parametrize("length", [1, 2, 32, 33, 34, TILE - 2, 4 * TILE + 20])
 def test_logprobs_equal_a_plain_pass_with_and_without_the_cache(length):
     sampler, context = make_sampler(), text(length)
     for key in range(2):
@@ -236,7 +238,7 @@ def test_nothing_compiles_for_a_new_length_or_batch_size():
 def test_a_pass_makes_no_copy_of_the_pool(function):
     blocks = 2**16
     pool = jax.eval_shape(lambda: forward.empty_pool(MODEL, blocks))
-    plan = forward.plan([forward.Run([0], [0])], 4, np.zeros(blocks, bool))
+    plan = forward.plan([forward.Run([0], [0])], 4, 2, np.zeros(blocks, bool))
     memory = function.lower(MODEL, make_weights(), pool, plan).compile().memory_analysis()
     one_array = pool[0][0].size * 4
     assert memory.alias_size_in_bytes == 4 * one_array

@@ -27,7 +27,7 @@ class LearnConfig:
     # with a hint in it, so a teacher that follows the student slowly unlearns how to read one.
     teacher_rate: float = 0.0
     remat: bool = False  # Recompute each layer in the backward pass, to save memory.
-    logit_chunk: int = 64  # Entries of a row whose logits exist at once.
+    logit_chunk: int = 128  # Entries of a row whose logits exist at once.
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "warmup_steps", "decay_steps", "weight_decay", "max_grad_norm", "clip_high"):

@@ -15,6 +15,7 @@ from tfrl.credit.tree import Tokens
 from tfrl.episode import Ids
 from tfrl.errors import InputError
 from tfrl.learn.losses import pick
+from tfrl.model import device
 from tfrl.model.attention import tree_attention
 from tfrl.model.transformer import Hidden, Model, Weights
 
@@ -62,7 +63,8 @@ def score(model: Model, weights: Weights, batch: Batch, logit_chunk: int = 64) -
 def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False) -> Hidden:
     """The final states of one micro-batch."""
     ids, position, subtree_end = map(jnp.asarray, tokens)
-    return model.hidden(weights, ids, position, tree_attention(subtree_end), remat=remat)
+    attend = tree_attention(subtree_end, device.choices().attention_block)
+    return model.hidden(weights, ids, position, attend, remat=remat)
 
 
 def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "rows entries vocab"]:

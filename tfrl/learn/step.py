@@ -13,7 +13,8 @@ from tfrl.learn.config import LearnConfig
 from tfrl.learn.gradient import Metrics, loss_and_gradient
 from tfrl.learn.optimizer import direction, learning_rate
 from tfrl.learn.state import TrainState
-from tfrl.model.transformer import REMAT_OPTIONS, Model
+from tfrl.model import device
+from tfrl.model.transformer import Model
 
 
 def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> jax.stages.Wrapped:
@@ -23,7 +24,7 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
     optimizer or teacher.
     """
 
-    @functools.partial(jax.jit, donate_argnums=0, compiler_options=REMAT_OPTIONS if learn.remat else None)
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(learn.remat))
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         metrics, gradient = loss_and_gradient(model, learn, credit, state, batch)
         grad_norm = optax.tree.norm(gradient)

@@ -66,7 +66,7 @@ def _tensors(model: Model, weights: Weights) -> Iterator[tuple[str, np.ndarray]]
         if value.shape != leaf.shape:
             raise InputError(f"{'/'.join(leaf.path)} has the shape {value.shape}, but the model's is {leaf.shape}.")
         ends = np.cumsum([shape[0] for shape in leaf.tensors.values()])
-        pieces = np.split(value.T if leaf.role == "kernel" else value, ends[:-1])
+        pieces = np.split(value, ends[:-1])
         for name, piece in zip(leaf.tensors, pieces, strict=True):
             part = name.split(".")[-2]
             if model.lora is not None and leaf.role == "kernel" and part in model.lora.targets:

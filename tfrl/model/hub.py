@@ -15,12 +15,10 @@ from huggingface_hub.utils import tqdm
 
 from tfrl.errors import InputError, RunError
 from tfrl.model import folder as files
+from tfrl.model.config import TINY, Dtype, Lora
 from tfrl.model.layout import leaves
 from tfrl.model.tiny import write_tiny_model
-from tfrl.model.transformer import Dtype, Lora, Model, Weights
-
-TINY = "tiny-random"
-"""The name of a small random model that needs no download."""
+from tfrl.model.transformer import Model, Weights
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def load(
     base = {}
     for leaf in leaves(model.architecture):
         joined = np.concatenate([files.read_tensor(paths[name], name) for name in leaf.tensors])
-        value = (joined.T if leaf.role == "kernel" else joined).astype(model.base_dtype, order="C", copy=False)
+        value = joined.astype(model.base_dtype, order="C", copy=False)
         base["params", *leaf.path] = jax.device_put(value).block_until_ready()
     adapters = model.init_adapters(jax.random.key(seed)) if lora else {}
     return model, unflatten_dict(base) | adapters

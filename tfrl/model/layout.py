@@ -16,7 +16,7 @@ class Projection:
     inputs: int
     parts: tuple[tuple[str, int], ...]  # The name and width of each, in the order of the columns.
     bias: bool
-    axes: tuple[str, str]
+    axes: tuple[str, str]  # Of its inputs and outputs.
 
     @property
     def outputs(self) -> int:
@@ -27,8 +27,8 @@ class Projection:
 class Leaf:
     """One array of the base weights, and the tensors of a checkpoint that it is made of.
 
-    They are joined along their first axis. A kernel is then transposed to [inputs, outputs], the layout in which a
-    CPU multiplies a few rows fastest.
+    They are joined along their first axis. A kernel stays [outputs, inputs], the layout in which a CPU can stream it
+    past a few rows without packing it first.
     """
 
     path: tuple[str, ...]
@@ -39,8 +39,7 @@ class Leaf:
     @property
     def shape(self) -> tuple[int, ...]:
         shapes = list(self.tensors.values())
-        joined = (sum(shape[0] for shape in shapes), *shapes[0][1:])
-        return joined[::-1] if self.role == "kernel" else joined
+        return (sum(shape[0] for shape in shapes), *shapes[0][1:])
 
 
 def projections(architecture: Architecture) -> dict[str, Projection]:
@@ -74,7 +73,7 @@ def leaves(architecture: Architecture) -> list[Leaf]:
         for name, projection in projections(architecture).items():
             parts = {f"{module}.{projection.block}.{part}": width for part, width in projection.parts}
             kernels = {f"{part}.weight": (width, projection.inputs) for part, width in parts.items()}
-            found.append(Leaf((layer, name, "kernel"), "kernel", projection.axes, dict(kernels)))
+            found.append(Leaf((layer, name, "kernel"), "kernel", projection.axes[::-1], dict(kernels)))
             if projection.bias:
                 biases = {f"{part}.bias": (width,) for part, width in parts.items()}
                 found.append(Leaf((layer, name, "bias"), "bias", projection.axes[1:], dict(biases)))

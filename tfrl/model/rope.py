@@ -50,7 +50,12 @@ class Rope:
     def tables(self, position: Int[Array, "rows tokens"], head_dim: int) -> Tables:
         """The cosines and sines that every layer shares."""
         angle = position.astype(jnp.float32)[..., None, None] * self.frequencies(head_dim)
-        return self.amplitude * jnp.cos(angle), self.amplitude * jnp.sin(angle)
+        # The condition always holds. Without it, XLA computes the tables again for every head of every layer.
+        return jax.lax.cond(
+            position.min() >= 0,
+            lambda: (self.amplitude * jnp.cos(angle), self.amplitude * jnp.sin(angle)),
+            lambda: (angle, angle),
+        )
 
 
 @jax.jit

@@ -1,10 +1,9 @@
 """The transformer. Flax modules compute it, and `Model` is all that the rest of tfrl sees of them."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,44 +12,19 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int
 
 from tfrl.errors import InputError
+from tfrl.model import device
 from tfrl.model.architecture import Architecture
 from tfrl.model.attention import Attend
+from tfrl.model.config import Dtype, Lora
 from tfrl.model.layout import Axes, Projection, leaves, projections
 from tfrl.model.rope import Tables, rotate
 
 Weights = dict[str, Any]
 """Nested dicts of arrays: the base under "params", and any adapters under "lora"."""
-Dtype = Literal["float32", "bfloat16"]
 Hidden = Float[Array, "rows tokens hidden"]
 
-LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 UNKNOWN_LOGIT = -1e9
 """Its probability is exactly zero, yet it stays finite in a KL and under any sensible temperature."""
-REMAT_OPTIONS = (
-    {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"} if jax.__version_info__ < (0, 12) else {}
-)
-"""`compiler_options` for `jax.jit`. Without them, JAX 0.10 on a CPU recomputes all layers before it frees any."""
-
-
-@dataclass(frozen=True)
-class Lora:
-    """Low-rank adapters (Hu et al., 2021): each target's matrix becomes `W + alpha / rank * A @ B`."""
-
-    rank: int = 16
-    alpha: float = 32.0
-    targets: tuple[str, ...] = LORA_TARGETS
-
-    def __post_init__(self) -> None:
-        if self.rank < 1:
-            raise InputError(f"LoRA's rank must be at least 1, not {self.rank}.")
-        if not 0 < self.alpha < math.inf:
-            raise InputError(f"LoRA's alpha must be a positive number, not {self.alpha}.")
-        if not self.targets or not set(self.targets) <= set(LORA_TARGETS):
-            raise InputError(f"LoRA's targets must be some of {', '.join(LORA_TARGETS)}, not {self.targets!r}.")
-
-    @property
-    def scale(self) -> float:
-        return self.alpha / self.rank
 
 
 @dataclass(frozen=True)
@@ -83,7 +57,7 @@ class Model:
 
         Without `remat`, `attend` is called once for each layer, in order, and may keep what it is given. With it, the
         backward pass computes each layer again, and `attend` must be pure. On a CPU that saves memory only in a
-        function compiled with `REMAT_OPTIONS`.
+        function compiled with `device.compiler_options`.
         """
         return _Transformer(self).apply(weights, tokens, position, attend, remat)  # type: ignore[return-value]
 
@@ -91,10 +65,8 @@ class Model:
         """In float32."""
         table = weights["params"]["embedding" if self.architecture.tied_embeddings else "head"]
         flat = hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype)
-        # Contracting the last axis of both spares a transposed copy of the table.
-        logits = jax.lax.dot_general(
-            flat, table.astype(self.dtype), (((1,), (1,)), ((), ())), preferred_element_type=jnp.float32
-        )
+        # On a CPU, a product that is fused with the softmax's reductions runs at less than half its speed.
+        logits = jax.lax.optimization_barrier(_project(flat, table, jnp.float32))
         if self.known_ids not in (None, len(table)):
             logits = jnp.where(jnp.arange(len(table)) < self.known_ids, logits, UNKNOWN_LOGIT)
         return logits.reshape(*hidden.shape[:-1], len(table))
@@ -121,8 +93,7 @@ class Model:
             if leaf.role in ("scale", "bias"):
                 value = jnp.full(leaf.shape, float(leaf.role == "scale"))
             else:
-                inputs = leaf.shape[0 if leaf.role == "kernel" else 1]
-                value = jax.random.normal(jax.random.fold_in(key, index), leaf.shape) * inputs**-0.5
+                value = jax.random.normal(jax.random.fold_in(key, index), leaf.shape) * leaf.shape[1] ** -0.5
             base["params", *leaf.path] = value.astype(self.base_dtype)
         return unflatten_dict(base) | self.init_adapters(jax.random.fold_in(key, len(base)))
 
@@ -206,7 +177,7 @@ class _Linear(nn.Module):
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> list[Float[Array, "tokens _width"]]:
         """One output for each part."""
-        y = x @ self.get_variable("params", "kernel").astype(x.dtype)
+        y = _project(x, self.get_variable("params", "kernel"), x.dtype)
         if self.projection.bias:
             y += self.get_variable("params", "bias").astype(x.dtype)
         names, widths = zip(*self.projection.parts, strict=True)
@@ -216,6 +187,17 @@ class _Linear(nn.Module):
                 adapter: Weights = self.get_variable("lora", name)
                 outputs[index] += self.lora.scale * (x @ adapter["a"].astype(x.dtype)) @ adapter["b"].astype(x.dtype)
         return outputs
+
+
+def _project(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"], dtype: Any
+) -> Float[Array, "tokens outputs"]:
+    kernel = kernel.astype(x.dtype)
+    if len(x) > device.choices().few_rows:
+        return jax.lax.dot_general(x, kernel, (((1,), (1,)), ((), ())), preferred_element_type=dtype)
+    # The right operand is the one that gets packed. The barriers keep XLA from swapping the two back.
+    hold = jax.lax.optimization_barrier
+    return hold(jnp.matmul(kernel, hold(x.T), preferred_element_type=dtype)).T
 
 
 @jax.jit  # Traced once for all layers.

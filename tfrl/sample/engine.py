@@ -10,6 +10,7 @@ import jax
 
 from tfrl.episode import Ids, Key, Sample, Sampling
 from tfrl.errors import RunError
+from tfrl.model import device
 from tfrl.model.transformer import Model, Weights
 from tfrl.sample import forward
 from tfrl.sample.cache import PrefixCache
@@ -146,7 +147,7 @@ class Engine:
         for runs in passes:
             if all(request.abandoned for request in requests):
                 break
-            plan = self._plan(runs, self.prefill_tokens)
+            plan = self._plan(runs, self.prefill_tokens, device.choices().prefill_window)
             self._pool = jax.block_until_ready(forward.prefill(self.model, self._weights, self._pool, plan))
             self.stats.prefilled += sum(len(run.tokens) for run in runs)
         self.stats.prefill_seconds += time.perf_counter() - started
@@ -163,7 +164,8 @@ class Engine:
         rows = {run.path[-1]: row for row, run in enumerate(ordered)}
         served = [request for request in live if request.path[-1] in rows]
 
-        self._pool, logits = forward.decode(self.model, self._weights, self._pool, self._plan(ordered, self.slots))
+        plan = self._plan(ordered, self.slots, device.choices().decode_window)
+        self._pool, logits = forward.decode(self.model, self._weights, self._pool, plan)
         drawn = draw(logits, [(rows[r.path[-1]], r.key, len(r.ids), r.limits) for r in served])
 
         for request, (token, logprob) in zip(served, drawn, strict=True):
@@ -180,8 +182,8 @@ class Engine:
         self.stats.decode_steps += 1
         self.stats.decode_seconds += time.perf_counter() - started
 
-    def _plan(self, runs: Sequence[forward.Run], size: int) -> forward.Plan:
+    def _plan(self, runs: Sequence[forward.Run], size: int, window: int) -> forward.Plan:
         """Plans a pass, and counts the blocks that it writes as filled."""
-        plan = forward.plan(runs, size, self._cache.filled)
+        plan = forward.plan(runs, size, window, self._cache.filled)
         self._cache.filled[plan.write[plan.write < self.cache_tokens]] = True
         return plan

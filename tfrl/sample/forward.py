@@ -1,11 +1,12 @@
 """One pass of the model over new tokens, which attend to the pool of keys and values.
 
-A pass takes a flat list of tokens from any number of sequences, and one table of all the blocks that they attend to.
-So a shared prefix is read once for all who share it. The table is read tile by tile, for as long as it is, so that one
-compiled shape serves every length of context.
+A pass takes a flat list of tokens from any number of sequences, cut into windows. Each window has a table of the blocks
+that its tokens attend to, so a shared prefix is read once for all of them. The tables are read tile by tile, for as
+long as the longest is, so that one compiled shape serves every length of context.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from tfrl.model import device
 from tfrl.model.transformer import Model, Weights
 
-TILE = 256
 _HIDDEN = -1e30  # Not -inf, which gives NaN in a tile of which a token sees nothing.
 
 Blocks = Float[Array, "kv_heads blocks head_dim"]
@@ -32,14 +33,14 @@ class Run(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The inputs of a pass. Tokens `first[j]` up to `end[j]` attend to block `table[j]`."""
+    """The inputs of a pass. Of window `w`, tokens `first[w, j]` up to `end[w, j]` attend to block `table[w, j]`."""
 
     tokens: Int[np.ndarray, " tokens"]
     position: Int[np.ndarray, " tokens"]
     write: Int[np.ndarray, " tokens"]  # The block for a token's key and value; beyond the pool for none.
-    table: Int[np.ndarray, "tiles tile"]
-    first: Int[np.ndarray, "tiles tile"]
-    end: Int[np.ndarray, "tiles tile"]
+    table: Int[np.ndarray, "windows tiles tile"]
+    first: Int[np.ndarray, "windows tiles tile"]
+    end: Int[np.ndarray, "windows tiles tile"]
     used_tiles: Int[np.ndarray, ""]
 
 
@@ -48,12 +49,12 @@ def empty_pool(model: Model, blocks: int) -> Pool:
     return [(jnp.zeros(shape, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(model.architecture.layers)]
 
 
-def plan(runs: Sequence[Run], size: int, filled: Bool[np.ndarray, " blocks"]) -> Plan:
+def plan(runs: Sequence[Run], size: int, window: int, filled: Bool[np.ndarray, " blocks"]) -> Plan:
     """Lays out a pass of `size` tokens, which writes those of their blocks that are not `filled`.
 
     The runs must be sorted by path and must not overlap. Only then are the tokens that see a block neighbours.
     """
-    blocks = len(filled)
+    blocks, window, tile = len(filled), math.gcd(size, window), device.choices().cache_tile
     tokens, position, write = np.zeros(size, np.int32), np.zeros(size, np.int32), np.full(size, blocks, np.int32)
     first, end = np.full(blocks, size, np.int32), np.zeros(blocks, np.int32)
     offset = 0
@@ -66,11 +67,15 @@ def plan(runs: Sequence[Run], size: int, filled: Bool[np.ndarray, " blocks"]) ->
         first[path] = np.minimum(first[path], offset + np.maximum(np.arange(len(path)) - history, 0))
         end[path] = offset = here.stop
     seen = np.flatnonzero(end)
-    columns = np.zeros((3, -(-blocks // TILE) * TILE), np.int32)
+    columns = np.zeros((3, size // window, -(-blocks // tile) * tile), np.int32)
     columns[0] = seen[0]  # Even with a share of 0, a stale block could bring in NaN.
-    columns[:, : len(seen)] = seen, first[seen], end[seen]
-    table, first, end = columns.reshape(3, -1, TILE)
-    return Plan(tokens, position, write, table, first, end, np.asarray(-(-len(seen) // TILE), np.int32))
+    longest = 0
+    for number, start in enumerate(range(0, offset, window)):
+        own = seen[(first[seen] < start + window) & (start < end[seen])]
+        columns[:, number, : len(own)] = own, first[own], end[own]
+        longest = max(longest, len(own))
+    table, first, end = columns.reshape(3, size // window, -1, tile)
+    return Plan(tokens, position, write, table, first, end, np.asarray(-(-longest // tile), np.int32))
 
 
 @functools.partial(jax.jit, static_argnames="model", donate_argnames="pool")
@@ -111,23 +116,27 @@ def _attention(
 ) -> Float[Array, "tokens heads head_dim"]:
     """Softmax attention with a running maximum and sum (Milakov and Gimelshein, 2018), in float32."""
     tokens, heads, head_dim = q.shape
-    kv_heads = keys.shape[0]
-    group = heads // kv_heads
-    queries = q.reshape(tokens, kv_heads, group, head_dim).swapaxes(0, 1).reshape(kv_heads, tokens * group, head_dim)
-    token = (jnp.arange(tokens * group) // group)[:, None]
+    kv_heads, windows = len(keys), len(plan.table)
+    window, group = tokens // windows, heads // kv_heads
+    # To [windows, kv_heads, window * group, head_dim]: heads that share keys are more queries of them.
+    queries = q.reshape(windows, window, kv_heads, group, head_dim).swapaxes(1, 2)
+    queries = queries.reshape(windows, kv_heads, -1, head_dim) * head_dim**-0.5
+    token = (jnp.arange(tokens * group) // group).reshape(windows, 1, -1, 1)
     head = jnp.arange(kv_heads)[:, None]
 
     def add_tile(tile: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         peak, mass, total = carry
-        k, v = (blocks.at[head, plan.table[tile]].get(mode="promise_in_bounds") for blocks in (keys, values))
-        scores = jnp.einsum("hqd,hkd->hqk", queries, k, preferred_element_type=jnp.float32) * head_dim**-0.5
-        scores = jnp.where((plan.first[tile] <= token) & (token < plan.end[tile]), scores, _HIDDEN)
+        table, first, end = (column[:, tile, None] for column in (plan.table, plan.first, plan.end))
+        k, v = (blocks.at[head, table].get(mode="promise_in_bounds") for blocks in (keys, values))
+        scores = jnp.einsum("whqd,whkd->whqk", queries, k, preferred_element_type=jnp.float32)
+        scores = jnp.where((first[:, None] <= token) & (token < end[:, None]), scores, _HIDDEN)
         new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
         shares, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-        mixed = jnp.einsum("hqk,hkd->hqd", shares.astype(v.dtype), v, preferred_element_type=jnp.float32)
+        mixed = jnp.einsum("whqk,whkd->whqd", shares.astype(v.dtype), v, preferred_element_type=jnp.float32)
         return new_peak, mass * decay + shares.sum(-1, keepdims=True), total * decay + mixed
 
-    zeros = jnp.zeros((*queries.shape[:2], 1), jnp.float32)
+    zeros = jnp.zeros((*queries.shape[:3], 1), jnp.float32)
     start = (zeros + _HIDDEN, zeros, jnp.zeros(queries.shape, jnp.float32))
     _, mass, total = jax.lax.fori_loop(0, plan.used_tiles, add_tile, start)
-    return (total / mass).reshape(kv_heads, tokens, group, head_dim).swapaxes(0, 1).reshape(q.shape).astype(q.dtype)
+    out = (total / mass).reshape(windows, kv_heads, window, group, head_dim).swapaxes(1, 2)
+    return out.reshape(q.shape).astype(q.dtype)

@@ -5,36 +5,17 @@ import dataclasses
 import math
 import threading
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from concurrent.futures import Executor
 
 from tfrl.episode import ContextOverflow, Key, Sample, Sampling
 from tfrl.errors import InputError
 from tfrl.model.transformer import Model, Weights
+from tfrl.sample.config import SamplerConfig
 from tfrl.sample.engine import Engine, Request, Stats
 
 _QUIET_TURNS = 4  # A batch starts after this many turns of the event loop without a new request.
 
 _Queue = list[tuple[Request, asyncio.Future[Sample]]]
-
-
-@dataclass(frozen=True)
-class SamplerConfig:
-    """The sampler's sizes. They change its speed and memory, and only the rounding of its results."""
-
-    slots: int = 16  # Distinct sequences decoded at once.
-    context: int = 2048  # The longest context plus action. The model's own limit holds too.
-    cache_tokens: int = 16384  # Each takes a key and a value in every layer.
-    prefill_tokens: int = 128  # Tokens of context computed at once.
-
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            if not isinstance(value, int) or value < 1:
-                raise InputError(f"The sampler's {name} must be a whole number of at least 1, not {value!r}.")
-        if self.cache_tokens < self.context:
-            raise InputError(
-                f"The sampler's cache_tokens ({self.cache_tokens}) cannot hold one context ({self.context})."
-                " Raise cache_tokens or lower context."
-            )
 
 
 class LocalSampler:
@@ -45,7 +26,11 @@ class LocalSampler:
     depend on its key alone, so other batches change no more than the rounding of its logits.
     """
 
-    def __init__(self, model: Model, config: SamplerConfig, stop_ids: Iterable[int]) -> None:
+    def __init__(
+        self, model: Model, config: SamplerConfig, stop_ids: Iterable[int], executor: Executor | None = None
+    ) -> None:
+        """`executor` runs the batches. By default, the event loop's does."""
+        self._executor = executor
         self.context_limit: int = min(config.context, model.architecture.max_positions)
         self.stats = Stats()
         self._vocab_size = model.architecture.vocab_size
@@ -101,7 +86,8 @@ class LocalSampler:
 
     async def _answer(self, batch: _Queue) -> None:
         try:
-            samples = await asyncio.to_thread(self._run, [request for request, _ in batch])
+            requests = [request for request, _ in batch]
+            samples = await asyncio.get_running_loop().run_in_executor(self._executor, self._run, requests)
         except Exception as error:
             for _, reply in batch:
                 if not reply.done():
