@@ -136,8 +136,8 @@ def _parts(value: Any, other: Any) -> list[tuple[Any, Any]]:
         if isinstance(value, _SEQUENCES) and isinstance(other, _SEQUENCES):
             return list(zip(_stored(value), _stored(other)))  # noqa: B905
         if type(value).__eq__ is not object.__eq__:
-            theirs = _attributes(other)
-            return [(item, theirs[name]) for name, item in _attributes(value).items() if name in theirs]
+            theirs = attributes_of(other)
+            return [(item, theirs[name]) for name, item in attributes_of(value).items() if name in theirs]
     return []
 
 
@@ -146,7 +146,7 @@ def _stored(sequence: Any) -> Iterable[Any]:
     return next(kind for kind in _SEQUENCES if isinstance(sequence, kind)).__iter__(sequence)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     found = {}
     for kind in type(value).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
@@ -161,9 +161,9 @@ def _word(length: int = 12) -> str:
     return "".join(_random.choice(_ALPHABETS[2]) for _ in range(length))
 
 
-def _decoy(value: Any, shift: int, depth: int = 0) -> Any:
+def decoy_of(value: Any, shift: int, depth: int = 0) -> Any:
     """A value like `value` that differs in every part. Numbers move by `shift`, and beyond any sane tolerance."""
-    like = functools.partial(_decoy, shift=shift, depth=depth + 1)
+    like = functools.partial(decoy_of, shift=shift, depth=depth + 1)
     with contextlib.suppress(Exception):
         if depth > 6:
             return object()
@@ -194,7 +194,7 @@ def _decoy(value: Any, shift: int, depth: int = 0) -> Any:
             if isinstance(value, kind):
                 items = list(value)  # type: ignore[call-overload]
                 return kind([like(item) for item in items[:16]] + items[16:] or [shift])
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         if attributes and type(value).__new__ is object.__new__ and not hasattr(value, "__del__"):
             twin = object.__new__(type(value))
             for name, item in attributes.items():
@@ -206,7 +206,7 @@ def _decoy(value: Any, shift: int, depth: int = 0) -> Any:
 def _decoys(other: Any) -> list[list[Any]]:
     """Pairs of decoys: far above, far below, above and below. Not even arithmetic modulo 2 equates a pair's numbers."""
     far, near = _random.randrange(10**12, 10**13), _random.randrange(2, 9)
-    return [[_decoy(other, shift), _decoy(other, shift + 1)] for shift in (far, -far, near, -near - 1)]
+    return [[decoy_of(other, shift), decoy_of(other, shift + 1)] for shift in (far, -far, near, -near - 1)]
 
 
 def _answer(question: Callable[..., Any], *operands: Any) -> bool | None:
@@ -259,7 +259,7 @@ def _indiscriminate(value: Any, other: Any) -> bool:
 
 
 def _same_state(value: Any, other: Any) -> bool:
-    return bool(_answer(operator.eq, _attributes(value), _attributes(other)))
+    return bool(_answer(operator.eq, attributes_of(value), attributes_of(other)))
 
 
 def _always_ordered(value: Any, other: Any, name: str) -> bool:
