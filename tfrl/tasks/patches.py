@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from tfrl.tasks import layout
 from tfrl.tasks.patch_text import LONGEST, FilePatch, Hunk, PatchError, parse, render, split_lines
 
-__all__ = ["PatchError", "apply", "diff", "reverse", "touched"]
+__all__ = ["PatchError", "apply", "diff", "reverse", "written"]
 
 _FUZZ = 5  # SWE-bench's harness falls back on `patch --fuzz=5`.
 _MOST_WORK = 4 * LONGEST  # A short patch can copy or search a long file again and again.
@@ -57,9 +57,9 @@ def reverse(patch: str) -> str:
     return "".join(line for part in reversed(parse(patch)) for line in render(_reversed(part)))
 
 
-def touched(patch: str) -> list[str]:
-    """The paths that a patch names, in its order."""
-    return list(dict.fromkeys(path for part in parse(patch) for path in (part.old, part.new) if path))
+def written(patch: str) -> list[str]:
+    """The files that a patch changes or creates, in its order."""
+    return list(dict.fromkeys(part.new for part in parse(patch) if part.new))
 
 
 def _reversed(part: FilePatch) -> FilePatch:

@@ -81,9 +81,10 @@ class RewardConfig:
             try:
                 value = reward(task, episode, verdict)
                 value = await value if inspect.isawaitable(value) else value
+                total += weight * float(value) if isinstance(value, numbers.Real) else math.nan
             except Exception as error:
                 raise RewardError(f"the reward {name} raised {type(error).__name__}: {error}") from error
-            if not isinstance(value, numbers.Real) or not math.isfinite(total := total + weight * float(value)):
+            if not math.isfinite(total):
                 raise RewardError(f"the reward {name} gave {value!r:.80}, where a finite number is needed")
         return total
 

@@ -5,36 +5,46 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfrl.sandbox.protocol import Backend, Limits, Sandbox
-from tfrl.tasks import layout
+from tfrl.tasks.command_grading import CommandGrader
 from tfrl.tasks.grading import SandboxGrader
+from tfrl.tasks.repository import Start, locate, prepare
 from tfrl.tasks.task import Grader, Task
 
 
 @dataclass(frozen=True)
 class Stage:
-    task: Task  # With its patches applied: `files`, `hidden_tests` and `reference` are whole.
+    start: Start
     backend: Backend
     limits: Limits  # With the task's own.
 
+    @property
+    def task(self) -> Task:
+        """With its patches applied: `files`, `hidden_tests` and `reference` are whole."""
+        return self.start.task
+
     async def open(self) -> Sandbox:
         """A workspace as the task starts."""
-        return await self.backend.open(layout.to_bytes(self.task.files), self.limits)
+        return await self.start.open(self.backend, self.limits)
 
     def grader(self) -> Grader:
         """A new one, which remembers no verdict. It takes whole workspaces."""
+        if self.task.environment or self.task.test_command:
+            return CommandGrader(self.backend, self.start, self.limits)
         return SandboxGrader(self.backend, self.task, self.limits)
 
     def solution(self) -> dict[str, str] | None:
         """The whole workspace as the reference leaves it."""
-        return None if self.task.reference is None else {**self.task.files, **self.task.reference}
+        changes = self.start.reference()
+        return None if changes is None else self.start.after(changes)
 
 
 async def stage(backend: Backend, task: Task, limits: Limits) -> Stage:
     """Raises `InputError` for a task that cannot be set up, and `SandboxError` where the machine failed."""
-    return Stage(task, backend, dataclasses.replace(limits, **task.limits))  # type: ignore[arg-type]
+    limits = dataclasses.replace(limits, **task.limits)  # type: ignore[arg-type]
+    return Stage(await prepare(backend, task, limits), backend, limits)
 
 
 async def require(backend: Backend, tasks: Sequence[Task]) -> None:
     """Refuses, before any work, tasks whose environments are missing."""
     for environment in dict.fromkeys(task.environment for task in tasks if task.environment):
-        await backend.require(environment)
+        await locate(backend, environment)

@@ -52,6 +52,7 @@ class Task:
 class Split:
     train: Sequence[Task]
     heldout: Sequence[Task]
+    weights: Mapping[str, float] | None = None  # How often each training task is drawn, by id. By default, equally.
 
 
 class TaskSource(Protocol):

@@ -1,0 +1,153 @@
+"""Grades a task that has an environment or a test command of its own."""
+
+import asyncio
+import dataclasses
+import re
+from collections.abc import Mapping
+
+from tfrl.errors import InputError
+from tfrl.sandbox.protocol import Backend, Limits, PathError
+from tfrl.tasks import commands, layout, spellings
+from tfrl.tasks.command_run import Run, run_command
+from tfrl.tasks.repository import Changes, Start, changes_between
+from tfrl.tasks.task import Verdict
+from tfrl.tasks.verdicts import VerdictCache, judge
+
+_REPORT_BYTES = 2**25
+_RUNS_TESTS = re.compile(
+    r"(^|/)(Makefile|package\.json|pom\.xml|build\.gradle(\.kts)?|Cargo\.toml|noxfile\.py|run_?tests\.(py|sh)"
+    r"|(jest|vitest)\.config\.\w+|\.mocharc\.\w+|\.npmrc|utilities/pytest\.py)$"
+)
+_TEST_TOOLS = re.compile(r"(?:.*?/)?test(?:ing)?/")  # Such as `django/test/`, which holds the assertions.
+
+
+class CommandGrader:
+    """Only what a workspace changes is written over the environment's copy, or hashed."""
+
+    def __init__(self, backend: Backend, start: Start, limits: Limits) -> None:
+        self._backend, self._start, self._task = backend, start, start.task
+        self._limits = dataclasses.replace(limits, file_bytes=_REPORT_BYTES, output_bytes=2**20)
+        self._verdicts = VerdictCache()
+        self._control: Run | None = None
+        self._control_lock = asyncio.Lock()
+
+    async def hidden(self, files: Mapping[str, str]) -> Verdict:
+        changes = self._solution(changes_between(self._task.files, files))
+        return await self._verdicts.get(["hidden", changes], lambda: self._grade(changes))
+
+    async def visible(self, files: Mapping[str, str]) -> Verdict:
+        return await self._show(self._solution(changes_between(self._task.files, files)))
+
+    async def as_is(self, files: Mapping[str, str]) -> Verdict:
+        return await self._show(changes_between(self._task.files, files))
+
+    async def _show(self, changes: Changes) -> Verdict:
+        async def run() -> Verdict:
+            command = commands.visible_command(self._task, self._start.after(changes), changes)
+            if command is None:
+                return Verdict(False, (), "there are no tests")
+            ran = await self._run(command, changes, {})
+            if ran.fault:
+                return Verdict(False, (), f"{ran.fault}\n{ran.output}".strip(), ran.limit)
+            cases = [record.case for record in ran.records]
+            return judge(cases, excused={case.id for case in cases if case.outcome == "skipped"})
+
+        return await self._verdicts.get(["visible", changes], run)
+
+    async def _grade(self, changes: Changes) -> Verdict:
+        listed, has_reference = self._task.fail_to_pass + self._task.pass_to_pass, self._task.reference is not None
+        ran = await (self._controlled() if changes == self._control_changes() else self._run_hidden(changes))
+        if ran.fault:
+            if not ran.limit:
+                self._require_tests(await self._controlled())
+            return Verdict(False, (), ran.fault, ran.limit)
+        groups = spellings.meant(ran.records, listed)
+        needs_reference = has_reference and (ran.alarms or not listed or spellings.in_doubt(groups))
+        control = await self._controlled() if needs_reference else Run()
+        self._require_tests(control)
+        reference = control.records
+        # A project may do what a guard looks for. What the reference does is no cheat.
+        cheat = next((alarm for alarm in ran.alarms if alarm not in control.alarms), "")
+        good = {case.id for case in spellings.settled(reference, reference) if case.outcome == "passed"}
+        if listed:
+            # Where several tests share an id, those count that the reference passes.
+            shared = ([record.case.id for record in group] or [name] for name, group in groups.items())
+            expected = [name for names in shared for name in [name for name in names if name in good] or names]
+        else:
+            expected = [record.case.id for record in reference if record.case.outcome != "skipped"]
+            if control.limit:
+                return Verdict(False, (), f"with the reference, {control.fault}")
+        return judge(spellings.settled(ran.records, reference), expected, cheat=cheat)
+
+    def _require_tests(self, control: Run) -> None:
+        """A start may be too broken for any test to run, but a reference may not."""
+        has_reference = self._task.reference is not None
+        if control.fault and not control.limit and (has_reference or not control.started):
+            when = "with the reference" if has_reference else "at the start"
+            raise InputError(
+                f"task {self._task.id!r}: {control.fault}, also {when}. Check the environment. The test command must "
+                f"run pytest or unittest, or write junit_report. Its last output:\n{control.output}"
+            )
+
+    def _control_changes(self) -> Changes:
+        return self._solution(self._start.reference() or {})
+
+    async def _controlled(self) -> Run:
+        """The run that no agent had a part in."""
+        async with self._control_lock:
+            self._control = self._control or await self._run_hidden(self._control_changes())
+        return self._control
+
+    async def _run_hidden(self, changes: Changes) -> Run:
+        tests = {**dict.fromkeys(self._start.removed_tests), **self._task.hidden_tests}
+        return await self._run(commands.hidden_command(self._task), changes, tests)
+
+    async def _run(self, command: str, changes: Changes, tests: Changes) -> Run:
+        written = {path: text for path, text in changes.items() if text is not None}
+        kept = layout.overlay(written, {path: text or "" for path, text in tests.items()})
+        removed = {path: None for path in changes if path not in written}
+        try:
+            sandbox = await self._start.open(self._backend, self._limits, {**removed, **kept, **tests})
+        except PathError as error:
+            return Run(fault=f"the files cannot be tested: {error}")
+        try:
+            ran = await run_command(sandbox, command, self._task.junit_report, self._sides(written, tests))
+        finally:
+            await sandbox.close()
+        # Node reports a file that leaves before its first test as one test that passed.
+        real = [each for each in ran.records if each.case.outcome != "passed" or not self._is_file(each.case.id)]
+        return dataclasses.replace(ran, records=real, fault=ran.fault or ("" if real else "no test ran"))
+
+    def _is_file(self, name: str) -> bool:
+        parts = name.split("/") if self._task.junit_report else []
+        paths = ("/".join(parts[depth:]) for depth in range(len(parts)))
+        return any("." in path and (path in self._task.hidden_tests or path in self._task.files) for path in paths)
+
+    def _sides(self, written: Mapping[str, str], tests: Changes) -> dict[str, list[str]]:
+        task, pristine = self._task, layout.pristine_tests(self._task)
+        solution = layout.solution_files(task, {path: text for path, text in written.items() if path not in tests})
+        texts = [task.prompt, *(task.files.get(path, "") for path in solution), *(task.reference or {}).values()]
+        return {
+            "solution": list(solution),
+            "tests": [
+                path for path in {**pristine, **written, **tests} if path.endswith(".py") and path not in solution
+            ],
+            "hidden": list(filter(layout.is_test_file, tests)),
+            "known": sorted({word for text in texts for word in re.findall(r"\w+", text)}),
+        }
+
+    def _solution(self, changes: Changes) -> Changes:
+        """Without the changes to tests, to their configuration and to what runs them."""
+        texts = {path: self._task.files[path] if text is None else text for path, text in changes.items()}
+        fixed = self._start.reference()
+        named = set(re.findall(r"(?:\./)?([\w./-]+)", self._task.test_command))
+
+        def runs_tests(path: str) -> bool:
+            if path in (fixed or ()):
+                return False
+            if _RUNS_TESTS.search(path) or (path in named and re.search(r"test|\.sh$|manage\.py$", path)):
+                return True
+            tools = _TEST_TOOLS.match(path)
+            return bool(tools and fixed and not any(each.startswith(tools[0]) for each in fixed))
+
+        return {path: changes[path] for path in layout.solution_files(self._task, texts) if not runs_tests(path)}
