@@ -112,7 +112,7 @@ def _base() -> dict[str, str]:
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout
     for library in re.findall(r"(/\S+) \(0x", listing):
         files[library if "/ld-" in library else f"/usr/lib/{os.path.basename(library)}"] = library
-    files |= {inside: host for inside, host in _tree("/usr/lib/locale/C.utf8", "/usr/lib/locale/C.utf8")}
+    files |= dict(_tree("/usr/lib/locale/C.utf8", "/usr/lib/locale/C.utf8"))
     return {inside: os.path.realpath(host) for inside, host in files.items() if os.path.exists(host)}
 
 

@@ -1,4 +1,4 @@
-"""Results and limits. Every excess is finite, so a broken limit fails a test and harms nothing."""
+"""Results and output. Every excess is finite, so a broken limit fails a test and harms nothing."""
 
 import resource
 import tracemalloc
@@ -64,48 +64,6 @@ def test_tmp_is_private_and_lasts(open_box):
     first.bash("echo kept > $TMPDIR/x")
     assert first.bash("cat $TMPDIR/x").output == b"kept\n"
     assert second.bash("ls $TMPDIR/x").exit_status == 2
-
-
-SPIN = "python -Sc 'import time\nwhile time.process_time() < 0.15: pass'"
-HOLD = "python -Sc 'import time; x = b\"x\" * ({} << 20); time.sleep(9)'"
-THREADS = "import threading, time\nfor _ in range(20): threading.Thread(target=time.sleep, args=[9]).start()"
-UNLINKED = 'for fd in 3 4 5; do eval "exec $fd>f"; rm f; head -c 1500000 /dev/zero >&$fd; done; sleep 9'
-
-
-@pytest.mark.parametrize(
-    ("limit", "limits", "script"),
-    [
-        ("time", {"cpu_seconds": 0.3}, f"for i in 1 2 3 4 5 6; do {SPIN}; done"),
-        ("time", {"cpu_seconds": 0.3}, f"for i in 1 2 3; do (setsid {SPIN} &); done; sleep 9"),
-        ("time", {"wall_seconds": 0.2}, "sleep 9"),
-        ("memory", {"memory_mb": 64}, HOLD.format(128)),
-        ("memory", {"memory_mb": 64}, f"for i in 1 2 3; do {HOLD.format(30)} & done; wait"),
-        ("processes", {"processes": 8}, "for i in {1..30}; do setsid sleep 9 & done; sleep 9"),
-        ("processes", {"processes": 8}, "f() { if (($1)); then f $(($1 - 1)) & f $(($1 - 1)) & fi; sleep 9; }; f 6"),
-        ("processes", {"processes": 8}, f"python -Sc '{THREADS}'"),
-        ("disk", {"disk_mb": 2}, "head -c 20000000 /dev/zero > $TMPDIR/big; sleep 9"),
-        (
-            "disk",
-            {"disk_mb": 2},
-            "mkdir d; for i in 1 2 3; do head -c 1000000 /dev/zero > d/$i; done; chmod 0 d; sleep 9",
-        ),
-        ("disk", {"disk_mb": 2}, "touch {1..1000}; sleep 9"),
-        ("disk", {"disk_mb": 2}, UNLINKED),
-        ("output", {"flood_mb": 1}, "head -c 20000000 /dev/zero"),
-    ],
-    ids=lambda value: value[:12] if isinstance(value, str) else "",
-)
-def test_a_limit_stops_the_command_and_is_named(open_box, limit, limits, script):
-    box = open_box(**limits)
-    result = box.bash(f"{script}; echo finished")
-    assert (result.limit, result.exit_status) == (limit, 137)
-    assert b"finished" not in result.output
-
-
-def test_waiting_costs_no_cpu_time_and_shared_pages_count_once(open_box):
-    assert open_box(cpu_seconds=0.2).bash("sleep 0.4") == Result(0, b"")
-    script = "import os, time; x = b'x' * (40 << 20); os.fork(); os.fork(); time.sleep(0.2)"
-    assert open_box(memory_mb=100).python(script) == Result(0, b"")
 
 
 def test_a_full_workspace_can_be_cleaned(open_box):

@@ -157,13 +157,17 @@ from tfrl.sandbox.local import *
 assert os.getpid() == 1
 async def main():
     decoy = subprocess.Popen(["sleep", "60"])
-    box = await LocalBackend({_source(backend)}).open({{}}, Limits())
-    result = await box.run(["bash", "-c", "kill -9 -1; kill -9 $PPID; kill -INT $PPID; kill -STOP $PPID; exit 3"])
-    print(result.exit_status, result.limit, decoy.poll())
+    backend = LocalBackend({_source(backend)})
+    box = await backend.open({{}}, Limits())
+    script = "kill -9 -1; kill -9 $PPID; kill -INT $PPID; kill -STOP $PPID; exit 3"
+    program = Program((("p", f"import os\\ndef main(report): os.execvp('bash', ['bash', '-c', {{script!r}}])"),))
+    for result in (await box.run(["bash", "-c", script]), await backend.call(program, {{}}, Limits(), b"")):
+        print(result.exit_status, result.limit, decoy.poll())
 asyncio.run(main())
 """
     environ = {**os.environ, "PYTHONPATH": IMPORT_PATH}
-    assert subprocess.check_output([*fence, sys.executable, "-c", driver], env=environ, timeout=60) == b"3 None None\n"
+    output = subprocess.check_output([*fence, sys.executable, "-c", driver], env=environ, timeout=60)
+    assert output == b"3 None None\n" * 2
 
 
 def _source(backend):
