@@ -33,6 +33,18 @@ def test_a_helped_episode_counts_as_the_failed_reward():
     assert advantages([1, -1], [True, False], failed_reward=-1).tolist() == [0, 0]
 
 
+def test_with_costs_a_helped_episode_counts_as_the_groups_worst():
+    assert advantages([0.75, -0.25, -0.5], [True, False, False]) == pytest.approx([-1 / 12, 0, -0.5 + 5 / 12])
+
+
+@quick
+@given(st.lists(st.tuples(st.floats(-2, 2), st.booleans()), min_size=1, max_size=8), st.booleans())
+def test_whatever_the_rewards_a_helped_episode_is_never_reinforced_nor_ahead(group, scale):
+    rewards, helped = zip(*group, strict=True)
+    found = advantages(rewards, helped, scale=scale)
+    assert (found[list(helped)] <= min(found.min(), 0)).all()
+
+
 @pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize(
     "rewards", [[0.1] * 3, [0.7], [0.1 + 0.2, 0.3], [1e9 + 0.1] * 7, [float(np.float32(0.1)), 0.1]]

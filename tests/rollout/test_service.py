@@ -14,6 +14,7 @@ from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.rollout.service import Job, RolloutService
 from tfrl.rollout.tools import BUILT_IN, Outcome
 from tfrl.sandbox.protocol import Limits
+from tfrl.tasks.rewards import RewardConfig
 
 LINE = RolloutConfig(syntax="line", max_steps=6)
 FIX = "edit calc.py - +"
@@ -134,6 +135,29 @@ def test_a_sandbox_killed_from_outside_breaks_only_its_episode(sandboxes, add_ta
 
     whole, broken = asyncio.run(both()).episodes
     assert whole.solved and broken.ending == "broken" and "SandboxError" in broken.reason
+
+
+def test_a_task_that_cannot_be_staged_breaks_only_its_own_episodes(sandboxes, add_task):
+    bad = replace(add_task, start_patch="--- a/calc.py\n+++ b/calc.py\n@@ -1 +1 @@\n-no such line\n+x\n")
+    jobs = [Job(bad, (0, 0, 0), size=2), Job(add_task, (0, 0, 1))]
+    first, second, whole = collect(sandboxes, Script(FIX, "submit"), jobs).episodes
+    assert whole.solved and first == second and first.ending == "broken" and "calc.py" in first.reason
+
+
+def test_a_task_has_limits_of_its_own(sandboxes, add_task):
+    (step,) = play(sandboxes, replace(add_task, limits={"output_bytes": 200}), "shell seq 500").steps
+    assert len(step.observation) < 400 and step.observation.endswith("500")
+
+
+def test_a_reward_changes_what_an_episode_is_worth_and_not_whether_it_is_solved(sandboxes, add_task):
+    zero = "\ndef test_zero():\n    assert add(1, 0) == 1\n"
+    task = replace(add_task, hidden_tests={"test_secret.py": add_task.hidden_tests["test_secret.py"] + zero})
+    reward = RewardConfig(all_tests=0, fraction=1, step_cost=0.125, token_cost=1 / 64)
+    episode = play(sandboxes, task, "submit", reward=reward)
+    assert (episode.solved, episode.reward) == (False, 0.5 - 0.125 - 6 / 64)
+
+    broken = play(sandboxes, task, "submit", reward=RewardConfig(own=(lambda *_: float("nan"),)))
+    assert broken.ending == "broken" and "gave nan" in broken.reason
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from tfrl.tasks.task import Task
 _log = logging.getLogger(__name__)
 
 _BROKEN_TASKS_IN_A_ROW = 32
+_WORTH_A_WARNING = 0.1  # A share of episodes or actions.
 _RESUMES = "Finished episodes are saved, and the same command plays the others"
 
 
@@ -40,16 +41,16 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
         raise InputError("there are no tasks to evaluate")
     check_tasks(tasks, config.sandbox.limits)
     records, stop = Records(out, len(tasks), config.samples), Stop()
-    header = {"tasks": digest(tasks), **configs.to_json(config)}
+    pins = {"tasks": digest(tasks)}
     with contextlib.ExitStack() as stack:
         if resuming := records.exists():
             stack.enter_context(storage.lock(records.path))
-            records.check(header)
+            records.check(pins, config)
         backend = working_backend(config.sandbox, tasks)
         subject = _subject(policy, tasks, config)
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             stack.enter_context(storage.lock(records.path))
-        records.begin(subject.identity | header)
+        records.begin(subject.identity | pins, config)
         # It has no annotators, and so no feedback to give.
         service = RolloutService(backend, config.rollout, config.sandbox.limits, reward=config.reward)
         try:
@@ -109,7 +110,9 @@ def _report(summary: dict[str, Any], config: EvalConfig) -> None:
         if 2 * summary["broken"] > summary["episodes"]:
             raise RunError(message)
         _log.warning("%s", message)
-    if (summary["cut_off"] or 0) > 0.1:
+    if (full := summary["endings"].get("out_of_context", 0)) > _WORTH_A_WARNING * summary["episodes"]:
+        _log.warning("%d episodes ran out of context: the server's, or a local model's sampler.context", full)
+    if (summary["cut_off"] or 0) > _WORTH_A_WARNING:
         _log.warning("%.0f%% of actions were cut off; raise rollout.sampling.max_tokens", 100 * summary["cut_off"])
     if config.samples > 1 and not config.temperature:
         _log.warning("at a temperature of 0 the samples of a task are alike, so pass@k says no more than pass@1")

@@ -32,7 +32,7 @@ def probe(config: RunConfig) -> ProbeResult:
     """Runs the first step's groups, with feedback but no help, and trains nothing."""
     setup, stop = prepare(config), Stop()
     weights = setup.initial_weights()
-    jobs = jobs_at(1, setup.trainable, dataclasses.replace(config, help_rate=0.0))
+    jobs = jobs_at(1, setup.trainable, dataclasses.replace(config, help_rate=0.0), setup.tasks.weights)
     with stop.listening():
         collected = Actor(setup.model, setup.chat, config.sampler, setup.service, stop).collect(weights, 0, jobs)
     groups = [

@@ -180,7 +180,7 @@ class Run:
         if due and config.staleness:  # They outlast the next update, which consumes the state's own arrays.
             state = state._replace(params=jax.tree.map(jnp.copy, state.params), frozen=self._frozen)
         for later in due:
-            jobs = jobs_at(later, setup.trainable, config)
+            jobs = jobs_at(later, setup.trainable, config, setup.tasks.weights)
             self._rollouts.append(self._actor.start(policy_weights(setup.model, state), step - 1, jobs))
 
     def _evaluate_if_due(self, board: Board, progress: Progress) -> None:

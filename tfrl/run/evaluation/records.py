@@ -21,6 +21,7 @@ from tfrl import config as configs
 from tfrl import storage
 from tfrl.episode import Episode, Feedback
 from tfrl.errors import InputError
+from tfrl.run.evaluation.config import EvalConfig
 from tfrl.workdir import FORMAT_VERSION
 
 _SHARD = 1000
@@ -61,12 +62,18 @@ class Records:
             return False
         return True
 
-    def check(self, header: Mapping[str, Any]) -> None:
-        """Refuses to mix episodes of different settings. `header` may leave out what is not known yet."""
-        stored = self._header() or {}
+    def check(self, pins: Mapping[str, str], config: EvalConfig) -> None:
+        """Refuses to mix episodes of different settings. `pins` may leave out what is not known yet."""
+        header = self._header() or {}
+        stored = header.get("config", {})
+        # So that a field which the stored config predates reads as its default. A plug-in that is gone shows below.
+        with contextlib.suppress(InputError):
+            stored = configs.to_json(configs.from_json(EvalConfig, stored))
+        pinned = {name: header.get(name) for name in pins}
+        changes = configs.differences(pinned, dict(pins)) + configs.differences(stored, configs.to_json(config))
         changed = [
             "the tasks" if name == "tasks" else f"{name} ({old!r} -> {new!r})"
-            for name, old, new in configs.differences({name: stored.get(name) for name in header}, dict(header))
+            for name, old, new in changes
             if not any(name == free or name.startswith(f"{free}.") for free in _FREE)
         ]
         if changed and self._has_results():
@@ -74,12 +81,12 @@ class Records:
                 f"cannot resume {self.path}, because this changed: {', '.join(changed)}. Give another --out"
             )
 
-    def begin(self, header: Mapping[str, Any]) -> None:
-        self.check(header)
+    def begin(self, pins: Mapping[str, str], config: EvalConfig) -> None:
+        self.check(pins, config)
         if not self._has_results():
             for path in self._parts():
                 storage.remove(path)
-        storage.write_atomic(self.path / _HEADER, _stamped(header, indent=2))
+        storage.write_atomic(self.path / _HEADER, _stamped({**pins, "config": configs.to_json(config)}, indent=2))
         # The summary goes first, since it vouches for the others.
         for path in (self.path / _SUMMARY, self.path / _EPISODES, *self.path.glob(".*.tmp")):
             storage.remove(path)
