@@ -56,16 +56,19 @@ def test_check_gives_each_fault(tfrl):
         task("done too", files={"calc.py": RIGHT}, reference=None),
         task("endless", reference={"calc.py": "while True: pass"}, limits={"cpu_seconds": 0.5}),
         task("unready", start_patch=PATCH.replace("calc", "absent")),
+        task("too large", limits={"file_bytes": 9}),
     ]
     result = tfrl("check", "--repeats=2", tasks=tasks)
-    assert (result["tasks"], result["valid"]) == (7, 2)
+    assert (result["tasks"], result["valid"]) == (8, 2)
     assert [(fault["id"], fault["reason"].partition(":")[0]) for fault in result["invalid"]] == [
         ("wrong", "the reference fails"),
         ("done", "the start already passes"),
         ("done too", "the start already passes"),
         ("endless", "the reference fails"),
         ("unready", "the task cannot be set up"),
+        ("too large", "the task cannot be set up"),
     ]
+    assert "assert -1 == 5" in result["invalid"][0]["reason"]
     assert "time limit" in result["invalid"][3]["reason"]
 
 

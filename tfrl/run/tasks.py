@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from tfrl.errors import InputError
 from tfrl.report.progress import Progress
-from tfrl.run.preflight import working_backend
+from tfrl.run.preflight import check_tasks, working_backend
 from tfrl.run.stop import Stop
 from tfrl.sandbox.choose import SandboxConfig
 from tfrl.tasks.check import find_fault
@@ -39,7 +39,11 @@ def check(tasks: Sequence[Task], config: GradingConfig | None = None, repeats: i
     backend, done = working_backend(config.sandbox, tasks), itertools.count(1)
 
     async def check_one(task: Task) -> str:
-        fault = await find_fault(backend, task, config.sandbox.limits, repeats)
+        try:
+            check_tasks([task], config.sandbox.limits)
+            fault = await find_fault(backend, task, config.sandbox.limits, repeats)
+        except InputError as error:
+            fault = f"the task cannot be set up: {error}"
         progress.update(next(done))
         return fault
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 
-from tfrl.errors import InputError
 from tfrl.sandbox.protocol import Backend, Limits
 from tfrl.tasks.stage import Stage, stage
 from tfrl.tasks.task import Task, Verdict
@@ -15,24 +14,18 @@ _PATIENCE_SECONDS = 20.0
 
 
 async def find_fault(backend: Backend, task: Task, limits: Limits, repeats: int | None = None) -> str:
-    """Why the task is invalid, or "" if it is valid. Raises `SandboxError` where the machine failed.
+    """Why the task is invalid, or "" if it is valid. Raises as `stage` does.
 
     The reference runs `repeats` times. By default that is `REPEATS`, or as few as three for slow tests.
     """
-    try:
-        return await _fault(await stage(backend, task, limits), repeats)
-    except InputError as error:
-        return f"the task cannot be set up: {error}"
-
-
-async def _fault(staged: Stage, repeats: int | None) -> str:
+    staged = await stage(backend, task, limits)
     solution = staged.solution()
     if solution is not None:
         reference = await _first_and_other(staged, solution, repeats, by_test=False)
         if len(reference) > 1:
             return _flaky("the reference", *reference)
         if not reference[0].passed:
-            return f"the reference fails: {reference[0].reason}"
+            return f"the reference fails: {_explained(reference[0])}"
         repeats = min(repeats or REPEATS, _FEW_REPEATS)
     # With no reference, a start that fails anyway can show flakiness only in single tests.
     start = await _first_and_other(staged, staged.task.files, repeats, by_test=solution is None)
@@ -55,6 +48,13 @@ async def _first_and_other(
         if last.passed != first.passed or (by_test and not last.limit and last.passing != first.passing):
             return [first, last]
     return [first]
+
+
+def _explained(verdict: Verdict) -> str:
+    """With the error of the test that the reason names, such as a module that is missing."""
+    case = next((case for case in verdict.cases if case.error and verdict.reason == f"{case.id} failed"), None)
+    error = case and f"{case.error}: {' '.join(case.message.split())}".removesuffix(": ")
+    return f"{verdict.reason} ({error:.300})" if error else verdict.reason
 
 
 def _flaky(subject: str, one: Verdict, other: Verdict) -> str:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tfrl.errors import InputError
-from tfrl.run.tasks import grade
+from tfrl.run.tasks import check, grade
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks.files import read_tasks
 from tfrl.tasks.samples import read_samples
@@ -30,7 +30,10 @@ PACK = HUMANEVAL | {
     "buggy_solution": "    return n - 4\n",
     "bug_type": "value misuse",
     "test": "def check(unlock):\n    assert unlock(lock(3)) == 3\n\ncheck(unlock)",
-    "example_test": "def check(unlock):\n    assert unlock(6) == 1\n    assert unlock(lock(0)) == 0\ncheck(unlock)\n",
+    "example_test": (
+        "def check(unlock):\n    assert True, 'Unused.'\n    assert unlock(6) == 1\n    assert unlock(lock(0)) == 0\n"
+        "check(unlock)\n"
+    ),
 }
 MBPP = {
     "task_id": 3,
@@ -85,6 +88,26 @@ def test_completions(save):
     ]
     samples = read_samples(save(*({"task_id": id, "completion": text} for id, text, _ in attempts)), tasks)
     assert [result["passed"] for result in grade(tasks, samples)["results"]] == [passes for *_, passes in attempts]
+
+
+def test_the_shapes_of_mbpp(save):
+    node = "class Node:\n  def __init__(self):\n    self.next = None\n"
+    shapes = [
+        ("import re\ndef has(s): return re.search('a+', s)", [], ["assert has('baa')", "assert not has('b')"]),
+        ("def half(n): return n / 2", ["import math"], ["assert math.isclose(half(1), 0.5001, rel_tol=0.001)"]),
+        ("def _keys(d): return d.keys()", [], ["assert set(_keys({1: 2, 3: 4})) == set((3, 1))"]),
+        ("import sys \ndef size(t): return sys.getsizeof(t)", [], ["assert size((1, 'a')) == sys.getsizeof((1, 'a'))"]),
+        ("def check(a): return (a + 1j, None)", [], ["assert check (1)==(1+1j, None)"]),
+        ("def nothing(a): return None", [], ["assert nothing(1) == None"]),
+        ("from collections import Counter\ndef count(s): return Counter(s)", [], ["assert count('aa') == {'a': 2}"]),
+        ("def each(a): return map(abs, a)\nprint(each([]))", [], ["assert list(each([-1])) == [1]"]),
+        (f"{node}def two(n): return bool(n.next)", ["n = Node()", "n.next = Node()"], ["assert two(n) == True"]),
+    ]
+    rows = [
+        SANITIZED | {"task_id": id, "code": code, "test_imports": imports, "test_list": asserts}
+        for id, (code, imports, asserts) in enumerate(shapes)
+    ]
+    assert check(read_tasks(save(*rows)), repeats=1)["invalid"] == []
 
 
 def test_the_agent_sees_no_answer(save):

@@ -102,7 +102,7 @@ def test_damage_gives_rows_or_an_input_error(path, kind, random):
             {
                 "id": st.integers(0, 99),
                 "tests": st.lists(texts, max_size=2),
-                "files": st.dictionaries(st.sampled_from(["a.py", "b/c.py"]), texts, min_size=1),
+                "files": st.fixed_dictionaries({"a.py": texts, "b/c.py": texts}),
             }
         ),
         min_size=1,

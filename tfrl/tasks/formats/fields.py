@@ -36,11 +36,12 @@ def string_list(row: Mapping[str, Any], name: str) -> tuple[str, ...]:
 
 
 def mapping(row: Mapping[str, Any], name: str) -> dict[str, Any] | None:
-    """An object, or one stored as a JSON string."""
-    value = _unpacked(row, name, "object")
-    if value is not None and not isinstance(value, dict):
+    """An object, or one stored as a JSON string. A table gives each row the keys of all, so nulls are dropped."""
+    if (value := _unpacked(row, name, "object")) is None:
+        return None
+    if not isinstance(value, dict):
         raise _wrong(name, value, "an object")
-    return value
+    return {key: item for key, item in value.items() if item is not None}
 
 
 def file_map(row: Mapping[str, Any], name: str) -> dict[str, str] | None:

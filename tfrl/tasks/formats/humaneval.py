@@ -109,7 +109,8 @@ def _given_examples(example_test: str, head: _Head) -> list[list[ast.stmt]]:
         if isinstance(node, ast.FunctionDef) and node.name == "check" and len(node.args.args) == 1:
             _rename(node, node.args.args[0].arg, head.name)
             plain = all(isinstance(statement, ast.Assert) for statement in node.body)
-            return [[statement] for statement in node.body] if plain else [node.body]
+            # Many are `assert True`, which would show as a test that passes.
+            return [[statement] for statement in node.body if names_used([statement])] if plain else [node.body]
     return []
 
 

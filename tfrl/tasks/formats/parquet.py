@@ -29,8 +29,7 @@ def rows(file: BinaryIO) -> Iterator[dict[str, Any]]:
     reader = pq.ParquetFile(file)
     for index in range(reader.num_row_groups):
         for batch in reader.iter_batches(256, row_groups=[index], use_threads=False):
-            for row in batch.to_pylist(maps_as_pydicts="strict"):
-                yield {name: _without_nulls(value) for name, value in row.items()}
+            yield from batch.to_pylist(maps_as_pydicts="strict")
 
 
 def _size(array: pa.Array) -> int:
@@ -39,10 +38,3 @@ def _size(array: pa.Array) -> int:
     if pa.types.is_struct(array.type):
         return sum(map(_size, array.flatten()))
     return _size(array.values) if pa.types.is_nested(array.type) else array.nbytes
-
-
-def _without_nulls(value: Any) -> Any:
-    """A column of objects gives every row the keys of all, with nulls for those that it lacks."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
-    return value
