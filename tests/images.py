@@ -1,10 +1,12 @@
 """Container images for tests, made from this machine's own programs, since tests reach no registry."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
 import importlib.metadata
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -13,6 +15,7 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -26,6 +29,9 @@ truncate uname wc xargs yes"""
 _PYTEST = ("pytest", "pluggy", "iniconfig", "packaging", "pygments")
 _UNUSED = {"__pycache__", "site-packages", "test", "idlelib", "tkinter", "turtledemo", "ensurepip", "lib2to3"}
 SITE_PACKAGES = f"/usr/local/lib/python3.{sys.version_info.minor}/site-packages"
+# Holds the name that the tests gave an image. A user's own image lacks it, or inherits it with another name in it.
+_LABEL = "tfrl_test_name"
+_KEPT_SECONDS = 6 * 3600  # Other runs of the tests may still use recent images.
 
 podman_fault = functools.cache(Engine("podman").fault)
 
@@ -38,6 +44,8 @@ def build_image(name: str, folders: Mapping[str, str | os.PathLike[str]], env: S
     """
     if fault := podman_fault():
         pytest.skip(fault)
+    if not (folders or env or ":" in name):
+        return _base_image()
     entries = [entry for inside, host in folders.items() for entry in _tree(inside, os.fspath(host))]
     digest = hashlib.sha256(repr((_base_image(), env)).encode())
     for inside, host in entries:
@@ -46,29 +54,52 @@ def build_image(name: str, folders: Mapping[str, str | os.PathLike[str]], env: S
         digest.update(repr((inside, os.lstat(host).st_mode, len(content))).encode() + content)
     stamp = digest.hexdigest()[:16]
     image = name if ":" in name else f"localhost/{name}:{stamp}"
-    if _podman("image", "inspect", "--format={{.Labels.tfrl_test}}", image, check=False) != stamp:
-        with tempfile.TemporaryDirectory() as context:
-            _pack(dict(entries), f"{context}/files.tar")
-            lines = [f"FROM {_base_image()}", f"LABEL tfrl_test={stamp}", *(f"ENV {setting}" for setting in env)]
-            Path(context, "Containerfile").write_text("\n".join([*lines, *(["ADD files.tar /"] if entries else [])]))
-            _podman("build", "--pull-never", "--layers=false", "--network=none", f"--tag={image}", context)
+    with _locked():
+        present = json.loads(_podman("image", "inspect", image, check=False) or "[]")
+        labels = (present[0]["Labels"] or {}) if present else {}
+        if present and labels.get(_LABEL) != image:
+            pytest.skip(f"The tests need the name {image}, and would replace an image that they did not build.")
+        if labels.get("tfrl_test") != stamp:
+            if present:
+                _podman("rmi", "--no-prune", image, check=False)
+            with tempfile.TemporaryDirectory() as context:
+                _pack(dict(entries), f"{context}/files.tar")
+                lines = [f"FROM {_base_image()}", f"LABEL tfrl_test={stamp} {_LABEL}={image}"]
+                lines += [*(f"ENV {setting}" for setting in env), *(["ADD files.tar /"] if entries else [])]
+                Path(context, "Containerfile").write_text("\n".join(lines))
+                _podman("build", "--pull-never", "--layers=false", "--network=none", f"--tag={image}", context)
     return image
+
+
+def stale_names(listing: Sequence[Mapping], now: float) -> list[str]:
+    """Of what `podman images` lists, the names that the tests gave to images long ago, the newest first."""
+    old = sorted((one for one in listing if one["Created"] < now - _KEPT_SECONDS), key=lambda one: -one["Created"])
+    given = [((one.get("Labels") or {}).get(_LABEL), one.get("Names") or ()) for one in old]
+    return list(dict.fromkeys(name for name, names in given if name and {name, f"localhost/{name}"} & set(names)))
 
 
 @functools.cache
 def _base_image() -> str:
-    """The layer that all images share, which is imported once on a machine."""
+    """The layer that all images share."""
     stamp = hashlib.sha256(Path(__file__).read_bytes() + f"{sys.version} {pytest.__version__}".encode()).hexdigest()
     image = f"localhost/tfrl-test-base:{stamp[:16]}"
-    with open(Path(tempfile.gettempdir(), f"tfrl-test-image-{os.getuid()}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        # Earlier builds would fill the disk. Other runs of the tests may still use the recent ones.
-        _podman("image", "prune", "--all", "--force", "--filter=label=tfrl_test", "--filter=until=6h", check=False)
+    with _locked():
+        # Earlier builds would fill the disk. Removed by name and without force, one stays if it has another user.
+        for name in stale_names(json.loads(_podman("images", "--format=json")), time.time()):
+            _podman("rmi", "--no-prune", name, check=False)
         if not _podman("images", "--quiet", image):
             with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
                 _pack(_base(), archive.name, {"bin": "usr/bin", "usr/local/bin/python3": "python"})
-                _podman("import", "--change=ENV PATH=/usr/local/bin:/usr/bin:/bin", archive.name, image)
+                changes = "--change=ENV PATH=/usr/local/bin:/usr/bin:/bin", f"--change=LABEL {_LABEL}={image}"
+                _podman("import", *changes, archive.name, image)
     return image
+
+
+@contextlib.contextmanager
+def _locked() -> Iterator[None]:
+    with open(Path(tempfile.gettempdir(), f"tfrl-test-image-{os.getuid()}.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _podman(*arguments: str, check: bool = True) -> str:

@@ -1,12 +1,17 @@
 import asyncio
 import functools
 import os
+import shutil
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tfrl.sandbox.choose import try_backends
+from tests.images import build_image
+from tfrl.sandbox.choose import SandboxConfig, choose_backend, try_backends
 from tfrl.sandbox.isolation import Bubblewrap, Landlock, Unisolated
 from tfrl.sandbox.local import LocalBackend
 from tfrl.sandbox.protocol import Limits
@@ -36,8 +41,43 @@ class Blocking:
         return self.run(["python", "-c", script])
 
 
+@pytest.fixture(scope="module", autouse=True)
+def docker_socket():
+    """Docker's client is never aimed at the machine's own engine."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("DOCKER_CONTEXT", raising=False)
+        patch.setenv("DOCKER_HOST", f"unix://{folder}/socket")
+        yield Path(folder, "socket")
+
+
+@pytest.fixture(scope="module")
+def podman():
+    return choose_backend(SandboxConfig("podman", workers=2, image=build_image("tfrl-plain", {})))
+
+
+@pytest.fixture(scope="module")
+def docker(docker_socket):
+    """Docker's client, with podman's service as its engine."""
+    if not shutil.which("docker"):
+        pytest.skip("docker is not installed.")
+    image, settings = build_image("tfrl-plain", {}), docker_socket.with_name("containers.conf")
+    settings.write_text('[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n')
+    command = ["podman", "--runtime=runc", "system", "service", "--time=600", f"unix://{docker_socket}"]
+    with subprocess.Popen(command, env={**os.environ, "CONTAINERS_CONF": str(settings)}) as server:
+        try:
+            deadline = time.monotonic() + 30
+            while not docker_socket.exists():
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.02)
+            yield choose_backend(SandboxConfig("docker", workers=2, image=image))
+        finally:
+            server.terminate()
+
+
 @pytest.fixture(params=["bubblewrap", "landlock"])
 def backend(request):
+    if request.param not in ISOLATIONS:
+        return request.getfixturevalue(request.param)
     isolation = ISOLATIONS[request.param]
     if fault := faults().get(isolation.name):
         pytest.skip(fault)

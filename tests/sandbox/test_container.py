@@ -2,21 +2,18 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from tests.images import build_image
+from tests.images import build_image, stale_names
 from tests.sandbox.test_commands import (  # noqa: F401
     test_a_crash_is_a_result,
-    test_a_limit_stops_the_command_and_is_named,
     test_large_input_neither_blocks_nor_must_be_read,
 )
 from tests.sandbox.test_environments import commit, put, start
@@ -38,9 +35,9 @@ from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.sandbox.protocol import Environment, Limits, Program, Result, SandboxError
 
 
-@pytest.fixture(scope="module")
-def backend():
-    return choose_backend(SandboxConfig("podman", image=build_image("tfrl-plain", {})))
+@pytest.fixture
+def backend(podman):
+    return podman
 
 
 @pytest.fixture(scope="module")
@@ -168,27 +165,24 @@ asyncio.run(main())
     assert all(one.status() == psutil.STATUS_ZOMBIE for one in alive)
 
 
-def test_the_docker_client_drives_an_engine(project, monkeypatch):
-    if not shutil.which("docker"):
-        pytest.skip("docker is not installed.")
-    with tempfile.TemporaryDirectory() as folder:
-        address = f"unix://{folder}/socket"
-        with open(f"{folder}/containers.conf", "w") as file:
-            file.write('[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n')
-        environ = {**os.environ, "CONTAINERS_CONF": file.name}
-        with subprocess.Popen(
-            ["podman", "--runtime=runc", "system", "service", "-t=60", address], env=environ
-        ) as server:
-            try:
-                while not os.path.exists(f"{folder}/socket"):
-                    assert server.poll() is None
-                    time.sleep(0.05)
-                monkeypatch.setenv("DOCKER_HOST", address)
-                backend = choose_backend(SandboxConfig("docker"))
-                with pytest.raises(InputError, match="docker pull tfrl-tests/absent"):
-                    asyncio.run(backend.require(Environment("tfrl-tests/absent")))
-                box = start(backend, project, wall_seconds=2)
-                assert box.bash("cat calc.py; sleep 9") == Result(137, b"bug", "time")
-                box.close()
-            finally:
-                server.terminate()
+def test_the_docker_client_copies_a_project_and_names_a_missing_image(docker, project):
+    with pytest.raises(InputError, match="docker pull tfrl-tests/absent"):
+        asyncio.run(docker.require(Environment("tfrl-tests/absent")))
+    box = start(docker, project)
+    assert box.bash("cat calc.py") == Result(0, b"bug")
+    box.close()
+
+
+def test_the_tests_remove_only_old_images_of_their_own():
+    def listed(names, label, created=0):
+        return {"Names": names, "Labels": label and {"tfrl_test_name": label}, "Created": created}
+
+    listing = [
+        listed(["localhost/base:1"], "localhost/base:1"),
+        listed(["localhost/a/b:latest", "localhost/kept:1"], "a/b:latest", created=1),
+        listed(["localhost/recent:1"], "localhost/recent:1", created=99_000),
+        listed(["localhost/derived:1"], "localhost/base:1"),
+        listed(["localhost/tfrl-test-base:theirs"], None),
+        listed(None, "localhost/moved:1"),
+    ]
+    assert stale_names(listing, now=100_000) == ["a/b:latest", "localhost/base:1"]

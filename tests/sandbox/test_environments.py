@@ -143,6 +143,18 @@ def test_the_system_toolchains_work(open_box, program, source, script):
     assert open_box({"source": source.encode()}).bash(script).output == b"42\n"
 
 
+def test_a_readable_file_or_link_may_lie_directly_in_tmp(backend, tmp_path):
+    put(tmp_path, {"a": "linked"})
+    with tempfile.NamedTemporaryFile("w", dir="/tmp") as file:
+        Path(file.name).write_text("plain ")
+        os.symlink(tmp_path, link := file.name + "-link")
+        try:
+            box = start(backend, Environment(readable=(file.name, link)))
+            assert [box.bash(f"cat {file.name} {link}/a").output for _ in range(2)] == [b"plain linked"] * 2
+        finally:
+            os.unlink(link)
+
+
 @once
 def test_the_disk_limit_counts_what_a_command_adds(backend, tmp_path):
     put(tmp_path, dict.fromkeys("abcde", "x" * 1000000))

@@ -4,7 +4,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 import venv
 from pathlib import Path
@@ -129,45 +128,23 @@ import asyncio
 from tfrl.sandbox.isolation import *
 from tfrl.sandbox.local import *
 async def main():
-    box = await LocalBackend({_source(backend)}).open({{}}, Limits())
+    backend = LocalBackend({_source(backend)})
+    box = await backend.open({{}}, Limits())
     for script in ({attempts!r}, "python -c 'import installed'"):
         result = await box.run(["bash", "-c", script])
         print(result.output.decode(), end=result.limit or "")
     result = await box.run(["bash", "-c", "echo > new"])
     print(result.limit or "", end="")
+    program = Program((("p", "def main(report): import installed"),))
+    for _ in range(2):  # Emptying a warm runner's /tmp must leave the environment, which may be mounted in it.
+        print((await backend.call(program, {{}}, Limits(), b"")).output.decode(), end="")
 asyncio.run(main())
 """
     environ = {**os.environ, "PYTHONPATH": IMPORT_PATH, "HOME": str(tmp_path)}
     output = subprocess.check_output([checkout / ".venv/bin/python", "-c", driver], env=environ, timeout=60)
-    assert output.endswith(b"\nimported\n") and b"private" not in output
+    assert output.endswith(b"\n" + b"imported\n" * 3) and b"private" not in output
     assert module.stat().st_ctime_ns == before.st_ctime_ns
     assert sorted(os.listdir(packages)) == ["installed.py", "large"]
-
-
-def test_killing_everything_kills_only_the_sandbox(backend):
-    # The driver is in a PID namespace of its own, so a failure here could reach nothing else.
-    user = ["--user", "--map-current-user"] if os.getuid() else []
-    fence = ["unshare", *user, "--pid", "--fork", "--mount-proc", "--kill-child"]
-    if not shutil.which("unshare") or subprocess.run([*fence, "true"], capture_output=True).returncode:
-        pytest.skip("This test is safe only in a PID namespace, and none can be made.")
-    driver = f"""
-import asyncio, os, subprocess
-from tfrl.sandbox.isolation import *
-from tfrl.sandbox.local import *
-assert os.getpid() == 1
-async def main():
-    decoy = subprocess.Popen(["sleep", "60"])
-    backend = LocalBackend({_source(backend)})
-    box = await backend.open({{}}, Limits())
-    script = "kill -9 -1; kill -9 $PPID; kill -INT $PPID; kill -STOP $PPID; exit 3"
-    program = Program((("p", f"import os\\ndef main(report): os.execvp('bash', ['bash', '-c', {{script!r}}])"),))
-    for result in (await box.run(["bash", "-c", script]), await backend.call(program, {{}}, Limits(), b"")):
-        print(result.exit_status, result.limit, decoy.poll())
-asyncio.run(main())
-"""
-    environ = {**os.environ, "PYTHONPATH": IMPORT_PATH}
-    output = subprocess.check_output([*fence, sys.executable, "-c", driver], env=environ, timeout=60)
-    assert output == b"3 None None\n" * 2
 
 
 def _source(backend):

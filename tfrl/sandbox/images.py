@@ -140,13 +140,16 @@ class Images:
         return dataclasses.replace(site, shell="sh" if result.exit_status else "bash", scratches=(scratch,))
 
     def _find(self, name: str) -> tuple[Engine, Image]:
-        faults = {engine: engine.fault() for engine in self._engines}
-        working = [engine for engine, fault in faults.items() if not fault]
-        for engine in working:
-            if image := engine.image(name):
+        faults, working = [], []
+        for engine in self._engines:  # A later one is not asked without need, since one that is down can be slow.
+            if fault := engine.fault():
+                faults.append(fault)
+            elif image := engine.image(name):
                 return engine, image
+            else:
+                working.append(engine)
         if not working:
-            causes = "; ".join(faults.values())
+            causes = "; ".join(faults)
             raise SandboxError(f"The image {name} needs a container engine ({causes}). Install podman or Docker.")
         registry = name.partition("/")[0]  # podman assumes no registry for a short name.
         named = "/" in name and (registry == "localhost" or "." in registry or ":" in registry)

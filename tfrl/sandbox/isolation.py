@@ -20,6 +20,7 @@ class Plan:
     writable: tuple[str, ...]  # Where the command finds each of `FOLDERS`.
     wrapper: tuple[str, ...] = ()
     landlock_abi: int = 0
+    pins: tuple[str, ...] = ()  # Mount points in `FOLDERS`, as host paths. To remove one undoes its mount.
 
 
 class Isolation(Protocol):
@@ -50,19 +51,21 @@ class Bubblewrap:
             wrapper += ["--bind", os.path.join(folder, name), inside]
         # An interpreter may lie under /tmp. A mount pins the way to it, which a command could otherwise redirect.
         pins = {
-            f"{top}/{path.removeprefix(top).split('/')[1]}"
-            for top in writable
+            f"{top}/{entry}": os.path.join(folder, name, entry)
+            for name, top in zip(FOLDERS, writable, strict=True)
             for path in readable
             if path.startswith(top + "/") and not path.startswith(folder + "/")
+            for entry in path.removeprefix(top).split("/")[1:2]
         }
-        for pin in sorted(pins):
-            wrapper += ["--tmpfs", pin]
+        ways = sorted(pins.keys() - set(readable))
+        for way in ways:
+            wrapper += ["--tmpfs", way]
         for path in readable:
             real = os.path.realpath(path)
-            wrapper += ["--ro-bind" if real == path else "--symlink", real, path.removeprefix(folder)]
-        for path in (*sorted(pins), "/proc", "/dev", "/"):
+            wrapper += ["--ro-bind" if real == path or path in pins else "--symlink", real, path.removeprefix(folder)]
+        for path in (*ways, "/proc", "/dev", "/"):
             wrapper += ["--remount-ro", path]
-        return Plan("namespaces", writable, (*wrapper, "--"))
+        return Plan("namespaces", writable, (*wrapper, "--"), pins=tuple(pins.values()))
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,8 @@ class _Runner:
         for folder in self._folders:
             os.mkdir(folder, 0o700)
         job = {**_fields(limits), **site.runner(self._folder).job, "argv": cold.runner(), "stdin": cold.header(program)}
-        self.standby = Standby(site.isolation.plan(self._folder, site.interpreter.readable).wrapper, job)
+        plan = site.isolation.plan(self._folder, site.interpreter.readable)
+        self.standby, self._pins = Standby(plan.wrapper, job), plan.pins
         self._new: object = None
 
     def call(self, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result | None:
@@ -127,8 +128,9 @@ class _Runner:
         try:
             for folder in self._folders:
                 os.chmod(folder, 0o700)
-                if os.listdir(folder):
-                    workspace.clear(folder)
+                pinned = {os.path.basename(pin) for pin in self._pins if os.path.dirname(pin) == folder}
+                if set(os.listdir(folder)) - pinned:
+                    workspace.clear(folder, pinned.__contains__ if pinned else None)
                 os.utime(folder)
             return self._state() == self._new
         except OSError:
