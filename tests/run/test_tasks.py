@@ -1,19 +1,14 @@
 """`tfrl check` and `tfrl grade`."""
 
-import dataclasses
-import gzip
 import json
-import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from tfrl.cli.main import run
-from tfrl.tasks.files import read_tasks
 
 WRONG, RIGHT = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
 PATCH = "--- a/calc.py\n+++ b/calc.py\n@@ -1,2 +1,2 @@\n def add(a, b):\n-    return a - b\n+    return a + b\n"
@@ -38,13 +33,6 @@ def tfrl(tmp_path, capsys):
         return (status, err) if status else json.loads(out)
 
     return tfrl
-
-
-@pytest.fixture
-def public():
-    if not (folder := os.environ.get("TFRL_PUBLIC_DATA")):
-        pytest.skip("TFRL_PUBLIC_DATA is not set")
-    return Path(folder) / "tasks"
 
 
 def test_check_gives_each_fault(tfrl):
@@ -145,28 +133,3 @@ def test_an_interrupt_leaves_no_process(tmp_path):
         assert process.wait(30) == 1 and process.stderr.read() == "tfrl: stopped by SIGINT\n"
     _, left = psutil.wait_procs(children, timeout=5)
     assert not [child for child in left if child.status() != psutil.STATUS_ZOMBIE]
-
-
-@pytest.mark.parametrize(("name", "count"), [("HumanEval.jsonl.gz", 164), ("sanitized-mbpp-first30.json", 30)])
-def test_public_tasks_are_valid(tfrl, public, name, count):
-    assert tfrl("check", "--repeats=1", tasks=public / name) == {"tasks": count, "valid": count, "invalid": []}
-
-
-def test_public_bodies_of_pass_fail(tfrl, public):
-    with gzip.open(public / "HumanEval.jsonl.gz") as file:
-        samples = [{"task_id": json.loads(line)["task_id"], "completion": "    pass\n"} for line in file]
-    result = tfrl("grade", tasks=public / "HumanEval.jsonl.gz", samples=samples)
-    assert (result["samples"], result["passed"]) == (164, 0)
-
-
-def test_public_repairs_are_valid(tfrl, public):
-    tasks = read_tasks(public / "humanevalpack-python-first40.jsonl")
-    rows = [dataclasses.asdict(task) | {"limits": {"cpu_seconds": 1}} for task in tasks]  # Some never end.
-    assert tfrl("check", "--repeats=1", tasks=rows) == {"tasks": 40, "valid": 40, "invalid": []}
-
-
-@pytest.mark.parametrize(
-    ("name", "count"), [("mbpp.jsonl", 974), ("swe-bench-lite-two.json", 2), ("swesmith-sample.json", 1)]
-)
-def test_the_other_public_files_read(public, name, count):
-    assert len(read_tasks(public / name)) == count

@@ -3,6 +3,8 @@ import json
 import posixpath
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -121,6 +123,21 @@ def test_every_field_reads_back(tmp_path, store):
     stored = {name: store(value) if isinstance(value, dict | tuple) else value for name, value in fields.items()}
     (tmp_path / "t").write_text(json.dumps(stored))
     assert read_tasks(tmp_path / "t") == [task]
+
+
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_rows_that_went_through_a_table_read_like_the_clean_file(tmp_path, form):
+    rows = [
+        json.loads(row(limits={"memory_mb": 64}, environment={"image": "x"}, reference={"a.py": ""})),
+        json.loads(row(id="b", files={"b.py": ""}, limits={"cpu_seconds": 0.5}, tags={"level": 2})),
+    ]
+    (tmp_path / "clean").write_text(json.dumps(rows))
+    table = pa.Table.from_struct_array(pa.array(rows))
+    if form == "json":
+        (tmp_path / "t").write_text(json.dumps(table.to_pylist()))
+    else:
+        pq.write_table(table, tmp_path / "t")
+    assert read_tasks(tmp_path / "t") == read_tasks(tmp_path / "clean")
 
 
 def test_a_relative_folder_starts_from_the_task_file(tmp_path):

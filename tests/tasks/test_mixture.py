@@ -54,6 +54,18 @@ def test_mixtures_nest_and_a_weight_of_zero_only_evaluates(file):
     assert split.weights == {"a": 0.5, "b": 1.5, "c": 1.0} and len(split.heldout) == 2
 
 
+def test_a_whole_file_can_be_held_out(file):
+    split = Mixture((Part(TaskFile(file("a", "xy"), 0.0)), Part(TaskFile(file("b", range(9)), 1.0), 0))).load(0)
+    assert (len(split.train), len(split.heldout)) == (2, 9)
+
+
+def test_one_is_given_on_the_command_line():
+    parts = '[{"source": "a.jsonl", "weight": 3}, {"source": {"type": "tfrl.tasks.files:TaskFile", "path": "b"}}]'
+    assignment = f'tasks={{"type": "tfrl.tasks.mixture:Mixture", "parts": {parts}}}'
+    config = configs.override(RunConfig(model="m", tasks="t"), [assignment])
+    assert config.tasks == Mixture((Part("a.jsonl", 3), Part(TaskFile("b"))))
+
+
 def test_a_recipe_stores_and_overrides_it():
     config = RunConfig(model="m", tasks=Mixture((Part("a.jsonl", 2.0), Part(TaskFile("b.jsonl", 0.2)))))
     assert configs.from_json(RunConfig, json.loads(json.dumps(configs.to_json(config)))) == config
@@ -66,4 +78,4 @@ def test_bad_mixtures(file):
     with pytest.raises(InputError, match="above 0"):
         Mixture((Part("a", 0),))
     with pytest.raises(InputError, match="a has no task left"):
-        Mixture((Part(TaskFile(file("a", [1]), 0.999999)),)).load(0)
+        Mixture((Part(TaskFile(file("a", [1]), 1.0)),)).load(0)

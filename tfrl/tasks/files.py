@@ -27,8 +27,8 @@ class TaskFile:
     heldout_fraction: float = 0.1
 
     def __post_init__(self) -> None:
-        if not 0 <= self.heldout_fraction < 1:
-            raise InputError(f"tasks.heldout_fraction is {self.heldout_fraction}; it must be at least 0 and under 1")
+        if not 0 <= self.heldout_fraction <= 1:
+            raise InputError(f"heldout_fraction is {self.heldout_fraction}; it must be from 0 to 1")
 
     def load(self, seed: int) -> Split:
         train: list[Task] = []

@@ -143,6 +143,7 @@ def test_a_row_without_its_solution_has_no_reference(save):
         (HUMANEVAL | {"entry_point": "open"}, "defines the function 'open'"),
         (HUMANEVAL | {"test": None}, "'test' is missing"),
         (HUMANEVAL | {"test": "def test_it(): pass"}, "no check"),
+        (SANITIZED | {"prompt": None}, "'prompt' is missing"),
         (MBPP | {"test_list": []}, "holds no test"),
         (MBPP | {"test_list": "assert sum(1, 1)"}, "'test_list' must be a JSON list"),
         ({"question": "?"}, "no known format"),

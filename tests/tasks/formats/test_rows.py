@@ -148,7 +148,8 @@ def repeated(count, size):
     ("make", "message"),
     [
         (lambda: b" " * (5 << 20), ": the file is larger than the limit of 4 MiB"),
-        (lambda: gzip.compress(b"{}\n" * 2**18) * 100, ": unpacked, the file is larger"),
+        (lambda: gzip.compress(b"{}\n" * 2**18) * 100, ": unpacked, the file is larger than the limit of 4 MiB"),
+        (lambda: gzip.compress(b"\n" * (3 << 20)), ": unpacked, the file is larger than the limit of 200 times"),
         (lambda: parquet(pa.table({"a": pa.nulls(10**6, pa.int64())})), ": unpacked, the file is larger"),
         (lambda: parquet(pa.table({"a": repeated(100, 10**5)}), store_schema=False), ": unpacked, the file is larger"),
         (

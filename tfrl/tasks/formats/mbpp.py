@@ -29,7 +29,8 @@ def recognizes(row: Mapping[str, Any]) -> bool:
 
 def to_task(row: Mapping[str, Any]) -> Task:
     id = fields.identifier(row, "task_id")
-    description = fields.text(row, "text" if row.get("prompt") is None else "prompt").strip()
+    sanitized = "prompt" in row or ("text" not in row and "test_imports" in row)
+    description = fields.text(row, "prompt" if sanitized else "text").strip()
     code = plain_lines(fields.text(row, "code", ""))
     asserts = [plain_lines(line).strip() for line in fields.string_list(row, "test_list") if line.strip()]
     if not asserts:

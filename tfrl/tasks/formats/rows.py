@@ -19,6 +19,7 @@ from tfrl.errors import InputError
 
 MAX_BYTES = 1 << 30  # Of a file, as stored and unpacked.
 MAX_ROW = 64 << 20  # Characters.
+MAX_GROWTH = 200  # How many times its own size gzip may unpack to, once that is more than a row may be.
 MAX_DEPTH = 64  # Lists and objects inside one another, the row included.
 
 _CHUNK = 1 << 20
@@ -65,11 +66,14 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         file: BinaryIO = stored
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             file = io.BytesIO(file.read(MAX_BYTES + 1))
-        _check_size(file.seek(0, os.SEEK_END), "the file is")
+        _check_size(size := file.seek(0, os.SEEK_END), "the file is")
         if _head(file).startswith(b"\x1f\x8b"):
             file = cast(BinaryIO, gzip.GzipFile(fileobj=file))
             while file.read(_CHUNK):  # The size that gzip records wraps at 4 GiB, and covers only its last member.
                 _check_size(file.tell(), "unpacked, the file is")
+                if file.tell() > max(MAX_ROW, MAX_GROWTH * size):
+                    cause = f"unpacked, the file is larger than the limit of {MAX_GROWTH} times its size"
+                    raise _Fault("", f"{cause}; if that is meant, unpack it first")
             if _head(file) == b"PAR1":  # Parquet is read out of order.
                 file = io.BytesIO(file.read())
         yield file
@@ -159,7 +163,7 @@ class _Text:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - len(r"\ud83d\ude00 ")
                 if cut and held > MAX_ROW:
                     raise _too_large(place) from None
-                if not (cut and self._read(held)):
+                if not (cut and self._read(min(held, MAX_ROW - held))):
                     raise _Fault(place, self._explain(error)) from None
             except RecursionError:
                 raise _too_deep(place) from None
