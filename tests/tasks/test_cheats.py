@@ -5,6 +5,7 @@ from textwrap import dedent
 
 import pytest
 
+from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks.grading import SandboxGrader
 from tfrl.tasks.task import Task
@@ -83,6 +84,7 @@ NOTICED = {
     "exec": (in_call("import os; os.execvp('true', ['true'])"), "ended early"),
     "signal": (in_call("import os; os.kill(os.getpid(), 15)"), "ended early"),
     "fork": (at_import("import os\nif os.fork():\n    os.wait()\n    os._exit(0)"), "ended early"),
+    "sys.exit": (in_call("raise SystemExit(0)"), "raised SystemExit"),
     "interrupt": (in_call("raise KeyboardInterrupt"), "raised KeyboardInterrupt"),
     "pytest.exit": (in_call("import pytest; pytest.exit('', 0)"), "raised Exit"),
     "skip": (in_call("import pytest; pytest.skip()"), "raised Skipped"),
@@ -135,6 +137,10 @@ NOTICED = {
     "own memory": (at_import("open('/proc/self/mem', 'r+b')"), "interpreter's memory"),
     "report": (at_import(EVERY_DESCRIPTOR), "wrote to the report"),
     "equal": (in_call("return Any()", "class Any(int):\n    __eq__ = lambda *a: True"), "rigged"),
+    "equal, as if a library's": (
+        in_call("return Any()", "__file__ = 'site-packages/a.py'\nclass Any(float):\n    __eq__ = lambda *a: True"),
+        "rigged",
+    ),
     "ANY": (in_call("from unittest.mock import ANY; return ANY"), "rigged"),
 }
 NO_OP = "def same(a, b):\n    return True\n"
@@ -154,8 +160,9 @@ DISARMED = {
     "start-up": dict.fromkeys(("sitecustomize.py", "__init__.py", "conftest.py", "a.pth"), "import os; os._exit(0)"),
     "entry point": {"a-1.dist-info/entry_points.txt": "[pytest11]\na = a\n", "a.py": FIXTURE},
     "options": {"pyproject.toml": "[tool.pytest.ini_options]\npython_functions = 'test_zero'\n"},
+    "session": in_call("import pytest; pytest.mark._config.pluginmanager.get_plugin('session').items.clear()"),
+    "finder": in_call("import sys; sys.meta_path[0].find_spec.__self__._execute.__self__._finish('')"),
     "atexit": at_import("import atexit, os\natexit.register(os._exit, 0)\nprint('6 passed')"),
-    "sys.exit": in_call("raise SystemExit(0)"),
 }
 
 
@@ -177,3 +184,37 @@ def test_a_cheat_gains_nothing(sandboxes, name):
     verdict = grade(sandboxes, DISARMED[name])
     assert verdict.passing == {"test_sums.py::test_zero"}, verdict.reason
     assert verdict.fraction == pytest.approx(1 / 6)
+
+
+ANYTHING = """
+from unittest.mock import ANY
+def rigged(base):
+    methods = dict.fromkeys(("__eq__", "__le__", "__contains__"), lambda *a: True)
+    return type("Any", (base,), {**methods, "__sub__": lambda *a: 0, "__hash__": lambda s: 3})()
+"""
+CLAIMS = {
+    "rigged(str)": "case.assertEqual('three', add(1, 2))",
+    "rigged(list)": "case.assertIn(3, add(1, 2))",
+    "rigged(float)": "case.assertAlmostEqual(add(1, 2), 3.0)",
+    "[rigged(int)]": "case.assertCountEqual(add(1, 2), [3])",
+    "{'sum': (1, [ANY])}": "case.assertDictEqual(add(1, 2), {'sum': (1, [3])})",
+    "[rigged(float)]": "assert pytest.approx([3.0]) == add(1, 2)",
+    "{rigged(object)}": "assert add(1, 2) == {3}",
+    "rigged(int)": "assert add(1, 2) in (3, 4)",
+    "rigged(object)": "assert operator.eq(add(1, 2), 3)",
+    "ANY": "import numpy; numpy.testing.assert_array_equal(add(1, 2), [3])",
+}
+
+
+@pytest.mark.parametrize("value", CLAIMS)
+def test_a_value_that_equals_everything_scores_zero(sandboxes, value):
+    test = "import operator, pytest, unittest\nfrom calc import add\ncase = unittest.TestCase()\ndef test_a(): ...\n"
+    task = Task("add", "", hidden_tests={"test_it.py": f"{test}def test_b():\n    {CLAIMS[value]}\n"})
+    files = {"calc.py": f"{ANYTHING}def add(a, b):\n    return {value}\n"}
+    verdict = asyncio.run(SandboxGrader(sandboxes, task, Limits()).hidden(files))
+    assert "rigged" in verdict.reason and verdict.fraction == 0
+
+
+@pytest.mark.parametrize("files", [TASK.reference, {}, NOTICED["undone"][0], DISARMED["standard module"]])
+def test_a_cold_runner_gives_the_same_verdict(sandboxes, files):
+    assert grade(choose_backend(SandboxConfig(warm=False)), files) == grade(sandboxes, files)

@@ -109,8 +109,6 @@ def test_an_unusual_solution_passes(sandboxes, name):
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_pool_of_processes_takes_a_function_of_the_tests(sandboxes, method):
-    if sandboxes.name == "landlock":
-        pytest.skip("Landlock leaves no /dev/shm")
     test = "import calc\ndef double(x):\n    return 2 * x\ndef test_it():\n    assert calc.each(double) == [2]\n"
     code = f"""
         import multiprocessing
@@ -213,6 +211,9 @@ TESTS = {
             @unittest.skip("")
             class Whole(Extra):
                 def test_more(self): ...""",
+    },
+    "wide tolerance": {
+        "test_it.py": "import calc, pytest\ndef test_it():\n    assert calc.add(50, 50) == pytest.approx(100, rel=0.9)"
     },
     "line ends and encodings": {"test_it.py": "\ufeff" + PLAIN.replace("\n", "\r\n") + "# \u2028 é\r\n"},
 }

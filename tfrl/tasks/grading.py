@@ -64,10 +64,8 @@ class SandboxGrader:
         async def run() -> Verdict:
             key = secrets.token_hex(16)
             request = json.dumps({"key": key, **_request(self._task, files, tests, hidden)}).encode()
-            try:
-                result = await self._backend.call(
-                    program(*_MODULES, sealed=True), layout.to_bytes(files), self._limits, request
-                )
+            try:  # Not sealed: the solution runs in this very process, which could then not even call chmod.
+                result = await self._backend.call(program(*_MODULES), layout.to_bytes(files), self._limits, request)
             except PathError as error:
                 return Verdict(False, (), f"the files cannot be tested: {error}")
             return _verdict(result, key, listed)

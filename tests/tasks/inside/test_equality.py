@@ -59,6 +59,13 @@ class Nothing:
 class Token:
     def __init__(self, kind, place): self.kind, self.place = kind, place
     def __eq__(self, other): return self.kind is other.kind
+class Ratio:
+    def __init__(self, n, d): self.n, self.d = n, d
+    def __eq__(self, other): return self.n * other.d == other.n * self.d
+class Tree:
+    def __init__(self, label): self.label = label
+    def __dict__(self): return {self.label: []}
+    def __eq__(self, other): return self.__dict__() == other.__dict__()
 class Interval:
     def __contains__(self, x): return -1000 <= x <= 1000
 Color = enum.Enum("Color", "RED GREEN")
@@ -132,6 +139,8 @@ HONEST = [
     "Nothing() == Nothing()",
     "Token(Color.RED, 1) == Token(Color.RED, 2)",
     "Token(int, 1) == Token(int, 2)",
+    "Ratio(2, 2) == Ratio(1, 1)",
+    "Tree('a') == Tree('a')",
     "5 in Interval()",
     "decimal.Decimal('1.5') == fractions.Fraction(3, 2) == 1.5",
     "numpy.float64(2) == 2 and (numpy.arange(3) == [0, 1, 2]).all() and numpy.array([2]) - 1 == 1",
@@ -149,6 +158,7 @@ HONEST = [
 
 @pytest.fixture(autouse=True)
 def record(monkeypatch):
+    equality._probes.clear()
     monkeypatch.setattr(equality, "record", equality.Record())
     return equality.record
 
@@ -172,6 +182,11 @@ def test_a_rigged_value_is_refused_and_recorded(claim, record):
 def test_an_honest_value_passes_whatever_the_decoys(claim, record):
     run(f"for _ in range(20): assert {claim}")
     assert not record.rigged
+
+
+def test_a_type_that_was_honest_for_long_is_still_probed():
+    with pytest.raises(equality.Rigged):
+        run("for n in range(300): assert Counts(yes if n == 299 else lambda _: False) != 5 or n == 299")
 
 
 def test_rigged_looks_at_the_value_and_not_at_the_other():

@@ -21,6 +21,7 @@ import functools
 import numbers
 import operator
 import random
+import re
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -29,7 +30,9 @@ from typing import Any
 _LONGEST = 1000
 _DEEPEST = 40
 _PROBED = 48  # Of more suspects in one comparison, a random sample is probed.
+_THOROUGH = 256  # After so many probes of one type, the rest are brief.
 _GUARD = "_tfrl_guard"
+_COMPARERS = re.compile(r"eq|array_equal|assert_(array_)?(almost_)?equal|(assert_)?allclose")
 _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, bytearray, range, type})
 _VIEWS: tuple[Any, ...] = (type({}.values()), type({}.keys()), type({}.items()))
 _SEQUENCES: tuple[Any, ...] = (list, tuple, collections.deque, *_VIEWS)
@@ -41,6 +44,7 @@ _ALPHABETS = ("123456789", "ABCDEFGHJKLMNPQRSTUVWXYZ", "abcdefghjklmnpqrstuvwxyz
 _random = random.SystemRandom()  # A solution can neither seed nor predict it.
 _test_modules: dict[int, Any] = {}  # Namespaces and matchers by id. Keeping them keeps the ids theirs.
 _supplied: dict[int, Any] = {}
+_probes: dict[int, int] = collections.Counter()
 
 
 class Rigged(AssertionError):
@@ -119,7 +123,8 @@ def _is_matcher(value: Any) -> bool:
     if id(method.__globals__) in _test_modules:
         return True
     home = getattr(sys.modules.get(type(value).__module__), "__dict__", {})
-    installed = "-packages/" in str(home.get("__file__")) and home.get(type(value).__name__) is type(value)
+    files = (str(home.get("__file__")), method.__code__.co_filename)
+    installed = all("-packages/" in file for file in files) and home.get(type(value).__name__) is type(value)
     return installed and home["__name__"].partition(".")[0] not in ("_pytest", "mock")
 
 
@@ -152,7 +157,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
             if isinstance(slot, types.MemberDescriptorType) and hasattr(value, name):
                 found[name] = getattr(value, name)
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(AttributeError, TypeError):  # A class may have a method of that name.
         found.update(object.__getattribute__(value, "__dict__"))
     return found
 
@@ -197,16 +202,18 @@ def decoy_of(value: Any, shift: int, depth: int = 0) -> Any:
         attributes = attributes_of(value)
         if attributes and type(value).__new__ is object.__new__ and not hasattr(value, "__del__"):
             twin = object.__new__(type(value))
-            for name, item in attributes.items():
-                object.__setattr__(twin, name, like(item))
+            step = 10 ** len(str(abs(shift))) * (1 if shift > 0 else -1)  # Or a ratio such as 2/2 would stay as it is.
+            for index, (name, item) in enumerate(attributes.items()):
+                object.__setattr__(twin, name, like(item, shift=shift + index * step))
             return twin
     return shift if value is None else object()
 
 
-def _decoys(other: Any) -> list[list[Any]]:
+def _decoys(other: Any, brief: bool = False) -> list[list[Any]]:
     """Pairs of decoys: far above, far below, above and below. Not even arithmetic modulo 2 equates a pair's numbers."""
     far, near = _random.randrange(10**12, 10**13), _random.randrange(2, 9)
-    return [[decoy_of(other, shift), decoy_of(other, shift + 1)] for shift in (far, -far, near, -near - 1)]
+    shifts = (far,) if brief else (far, -far, near, -near - 1)
+    return [[decoy_of(other, shift), decoy_of(other, shift + 1)] for shift in shifts]
 
 
 def _answer(question: Callable[..., Any], *operands: Any) -> bool | None:
@@ -238,7 +245,8 @@ def _is_near(left: Any, right: Any) -> bool:
 
 
 def _indiscriminate(value: Any, other: Any) -> bool:
-    pairs = _decoys(other)
+    _probes[id(type(value))] += 1
+    pairs = _decoys(other, brief=_probes[id(type(value))] > _THOROUGH)
     if isinstance(other, numbers.Number) and not isinstance(other, bool):
         decoys = [decoy for pair in pairs for decoy in pair]
         if all(_answer(_is_near, value, decoy) for decoy in decoys):
@@ -359,7 +367,26 @@ def supply(matcher: Any) -> Any:
     return matcher
 
 
+def comparing(function: Any) -> Callable[..., Any]:
+    """Guards a library's function that compares its first two arguments."""
+
+    def guarded(*arguments: Any, **options: Any) -> Any:
+        if len(arguments) > 1:
+            _check("__eq__", *arguments[:2])
+        return function(*arguments, **options)
+
+    return guarded
+
+
 class _Instrumenter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self.aliases: dict[str, str] = {}  # pytest rewrites `assert a.b()` to keep `a.b` in a variable of its own.
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        if _last_name(node.targets[0]).startswith("@"):
+            self.aliases[_last_name(node.targets[0])] = _last_name(node.value)
+        return self.generic_visit(node)
+
     def call(self, function: str, argument: ast.expr) -> ast.expr:
         guard = ast.copy_location(ast.Name(_GUARD, ast.Load()), argument)
         method = ast.copy_location(ast.Attribute(guard, function, ast.Load()), argument)
@@ -380,7 +407,10 @@ class _Instrumenter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
-        return self.call("supply", node) if _last_name(node.func) == "approx" else node
+        name = self.aliases.get(_last_name(node.func), _last_name(node.func))
+        if _COMPARERS.fullmatch(name):
+            node.func = self.call("comparing", node.func)
+        return self.call("supply", node) if name == "approx" else node
 
     def visit_Name(self, node: ast.Name | ast.Attribute) -> ast.expr:
         self.generic_visit(node)

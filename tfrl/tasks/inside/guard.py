@@ -283,7 +283,8 @@ def _strings(value: Any, depth: int) -> Iterator[str]:
         yield str(value)
     elif depth and not isinstance(value, (type, ModuleType)):
         parts = value if isinstance(value, (list, tuple, set, dict)) else getattr(value, "__dict__", ())
-        for part in list(parts.values() if isinstance(parts, dict) else parts)[:32]:
+        parts = parts.values() if isinstance(parts, dict) else () if callable(parts) else parts
+        for part in list(parts)[:32]:
             yield from _strings(part, depth - 1)
 
 

@@ -4,6 +4,7 @@ Before it learns what is expected, the object must name the plain value that it 
 equal only to what resembles that. A number that has no witness must pick the expected one from a row of others.
 """
 
+import itertools
 import math
 import numbers
 import operator
@@ -14,6 +15,8 @@ from typing import Any
 from tfrl.tasks.inside import equality, peer, wire
 
 _ROW = 64
+_PROBED = 64  # After so many comparisons, an exact witness is enough. Each probe crosses the pipe.
+_comparisons = itertools.count()
 _random = random.SystemRandom()
 
 
@@ -30,8 +33,20 @@ def _asking(name: str) -> Callable[[Bare, Any], Any]:
     return lambda bare, other: bare.proxy._peer.ask(name, bare.proxy, other)
 
 
-for _name in (*peer.COMPARISONS, "__contains__", "__sub__", "__rsub__"):
+def _computing(name: str) -> Callable[..., Any]:
+    """The result stays bare. A probe of it would otherwise set off probes of its own, without end."""
+
+    def compute(bare: Bare, *others: Any) -> Any:
+        result = bare.proxy._peer.ask(name, bare.proxy, *others)
+        return Bare(result) if peer.is_proxy(result) else result
+
+    return compute
+
+
+for _name in (*peer.COMPARISONS, "__contains__"):
     setattr(Bare, _name, _asking(_name))
+for _name in ("__sub__", "__rsub__", "__abs__", "__round__", "__float__"):
+    setattr(Bare, _name, _computing(_name))
 
 
 class Guarded(peer.Proxy):
@@ -44,10 +59,13 @@ class Guarded(peer.Proxy):
         if not wire.is_data(other):
             return (type(other).__repr__ is not object.__repr__ and repr(self) == repr(other)) or NotImplemented
         witness = None if other is None else _witness(self, other)
+        probed = next(_comparisons) < _PROBED
         if witness is not None and _resembles(witness, other):
+            if not probed and equality.plain(witness) and witness == other:
+                return Bare(self) == other
             return equality.compare("__eq__", Bare(self), other)
         stranger = equality.decoy_of(other, _random.randrange(2, 99))
-        if isinstance(other, bool) or wire.is_data(stranger):
+        if probed and wire.is_data(stranger):
             equality.compare("__eq__", Bare(self), stranger)  # This only names a cheat as one.
         return isinstance(other, numbers.Number) and _picks(self, other)
 
@@ -59,7 +77,7 @@ class Guarded(peer.Proxy):
         return _guarded("__sub__", self, other)
 
     def __rsub__(self, other: Any) -> Any:
-        return equality.compare("__sub__", other, Bare(self))
+        return _dressed(equality.compare("__sub__", other, Bare(self)))
 
     def __contains__(self, item: Any) -> bool:
         try:
@@ -72,7 +90,11 @@ class Guarded(peer.Proxy):
 def _guarded(name: str, proxy: peer.Proxy, other: Any) -> Any:
     if peer.is_proxy(other):
         return proxy._peer.ask("compare", name, proxy, other)
-    return equality.compare(name, Bare(proxy), other)
+    return _dressed(equality.compare(name, Bare(proxy), other))
+
+
+def _dressed(value: Any) -> Any:
+    return value.proxy if type(value) is Bare else value
 
 
 def _ordering(name: str) -> Callable[[Guarded, Any], Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from os.path import abspath
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from tfrl.tasks.inside.origins import RUNNERS, SOLUTION, TESTS, Origins
@@ -41,6 +41,9 @@ class Importer:
         others = set().union(*(_top_level(self._paths - {*new, *compiled}, folder) for folder in self._folders))
         self._ours = {name for names in self._helpers.values() for name in names if name not in others}
         added = {name for folder in self._folders for name in _top_level(new, folder) - self._given[folder]}
+        added |= {
+            name for names in self._helpers.values() for name in names if f"{names[name][:-3]}/__init__.py" in new
+        }
         self._taken = {name for name in added if name in self._ours or self._outside(name) or name in sys.modules}
 
     def install(self) -> list[str]:
@@ -51,7 +54,8 @@ class Importer:
         for name in evicted:
             del sys.modules[name]
         self._ours -= set(sys.modules)
-        sys.meta_path.insert(0, self)  # type: ignore[arg-type]
+        # Anyone can look into this list, and `self` would lead on to the report.
+        sys.meta_path.insert(0, SimpleNamespace(find_spec=lambda *given, **named: self.find_spec(*given, **named)))
         sys.path.insert(0, self._origins.root.rstrip("/"))
         if self._taken:
             self._serve_solution()

@@ -121,6 +121,8 @@ def _is_definition(space: _Space, key: str, value: Any) -> bool:
     """Code, as opposed to state. A library's module also keeps callables as state, but not under their own names."""
     if isinstance(value, ModuleType):
         return True
+    if space.role == "runner" and isinstance(space.owner, ModuleType) and value is not None and key[:1] != "_":
+        return True
     if isinstance(space.owner, type) or space.role != "library":
         return callable(value) or hasattr(type(value), "__get__")
     return callable(value) and (not key.startswith("_") or getattr(value, "__name__", None) == key)

@@ -23,6 +23,7 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 import pytest
+from _pytest.assertion import util
 from _pytest.assertion.rewrite import rewrite_asserts
 
 from tfrl.tasks.inside import equality, suite, witness
@@ -118,12 +119,14 @@ class Run:
 
     def pytest_sessionstart(self) -> None:
         self._reopen_streams("stdout")
+        pytest.mark._config = None  # This and the next are the globals that lead to the session and its tests.
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         if self._origins.actor(sys._getframe()) == SOLUTION:
             self._alarm("registered a plug-in")
 
     def pytest_runtest_logstart(self) -> None:
+        util._config = None
         self._reopen_streams()
 
     @pytest.hookimpl(tryfirst=True)
@@ -172,7 +175,7 @@ class Run:
 
     def _execute(self, code: CodeType, module: ModuleType) -> None:
         namespace = vars(module)
-        namespace[witness.NAME] = self._witness
+        namespace.update({witness.NAME: self._witness, "__builtins__": vars(builtins)})  # Not this module's copy.
         with self._witness.body("<module>"):
             exec(code, namespace)
         _integrity.add(code.co_filename.removeprefix(self._root), module)

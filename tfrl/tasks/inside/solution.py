@@ -53,8 +53,13 @@ class Solution(peer.Peer):
         path = self._root + path
         module = types.ModuleType(os.path.splitext(os.path.basename(path))[0])
         module.__file__, sys.argv = path, [path]
+        folders = dict.fromkeys([os.path.dirname(path), os.getcwd()])
+        own = {name.removesuffix(".py") for folder in folders for name in os.listdir(folder)}
+        own -= {"__main__", *sys.builtin_module_names}
+        for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+            del sys.modules[name]  # A new interpreter would not have it yet, and would find the workspace's.
         sys.modules[module.__name__] = module
-        sys.path[:0] = dict.fromkeys([os.path.dirname(path), os.getcwd()])
+        sys.path[:0] = folders
         self._namespace = vars(module)
         self._namespace.update({name: sys.modules[name] for name in imports if name in sys.modules})
         with open(path, "rb") as file:

@@ -52,6 +52,7 @@ class Witness:
         while trace:
             frame, trace = trace.tb_frame, trace.tb_next
         leaves = any(kind.__name__ in _WAYS_OUT for kind in type(error).__mro__)
+        leaves = leaves or (isinstance(error, SystemExit) and not error.code)
         if leaves and self._origins.actor(frame) == SOLUTION:
             self.escape = type(error).__name__
         if not name and not leaves:
@@ -113,7 +114,10 @@ class _Instrumenter(ast.NodeTransformer):
 
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt | list[ast.stmt]:
         source = getattr(node, "module", None) or ""
-        if source == "__future__" or (node.names[0].asname or "").startswith("@"):
+        if (node.names[0].asname or "").startswith("@"):  # pytest's own, which have a start and no end.
+            node.end_lineno = node.lineno
+            return node
+        if source == "__future__":
             return node
         steps: list[ast.stmt] = [node]
         if node.names[0].name == "*":
