@@ -4,6 +4,8 @@ import asyncio
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tfrl.errors import InputError
 from tfrl.run.tasks import check, grade
@@ -152,3 +154,19 @@ def test_a_row_without_its_solution_has_no_reference(save):
 def test_a_bad_row_is_named(save, row, cause):
     with pytest.raises(InputError, match=f"rows, line 2: .*{cause}"):
         read_tasks(save(SANITIZED, row))
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(st.sampled_from([HUMANEVAL, PACK, MBPP, SANITIZED]), st.data())
+def test_any_damage_to_a_field_reads_or_is_refused_with_its_line(tmp_path_factory, row, data):
+    name = data.draw(st.sampled_from(list(row)))
+    text = str(row[name][0] if isinstance(row[name], list) else row[name])
+    place, junk = data.draw(st.integers(0, len(text))), data.draw(st.text('(:"\\\n\t\0\f é', max_size=2))
+    damaged = data.draw(st.sampled_from([text[:place], text[place:], text[:place] + junk + text[place:]]))
+    value = data.draw(st.sampled_from([damaged, [damaged], None, 1.5, {}, "\ud800", "(" * 5000]))
+    path = tmp_path_factory.getbasetemp() / "damaged"
+    path.write_text(json.dumps(row | {name: value}))
+    try:
+        assert len(read_tasks(path)) == 1
+    except InputError as error:
+        assert str(error).startswith(f"{path}, line 1: ")

@@ -148,8 +148,10 @@ def repeated(count, size):
     ("make", "message"),
     [
         (lambda: b" " * (5 << 20), ": the file is larger than the limit of 4 MiB"),
-        (lambda: gzip.compress(b"{}\n" * 2**18) * 100, ": unpacked, the file is larger than the limit of 4 MiB"),
-        (lambda: gzip.compress(b"\n" * (3 << 20)), ": unpacked, the file is larger than the limit of 200 times"),
+        (
+            lambda: gzip.compress(b"".join(b"%d" % n for n in range(10**5))) * 10,
+            ": unpacked, the file is larger than the limit of 4 MiB",
+        ),
         (lambda: parquet(pa.table({"a": pa.nulls(10**6, pa.int64())})), ": unpacked, the file is larger"),
         (lambda: parquet(pa.table({"a": repeated(100, 10**5)}), store_schema=False), ": unpacked, the file is larger"),
         (
@@ -166,6 +168,11 @@ def test_limits_on_size(path, monkeypatch, make, message):
     monkeypatch.setattr(rows, "MAX_ROW", 1 << 20)
     with pytest.raises(InputError, match=f"ROWS.TXT{message}"):
         read(path, make())
+
+
+def test_a_gzip_bomb_is_refused_long_before_the_limit_on_size(path):
+    with pytest.raises(InputError, match="limit of 200 times its size"):
+        read(path, gzip.compress(b"\n" * 2**20) * 6000)
 
 
 def test_joined_files_read_as_one(path):

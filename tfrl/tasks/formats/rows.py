@@ -66,12 +66,12 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         file: BinaryIO = stored
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             file = io.BytesIO(file.read(MAX_BYTES + 1))
-        _check_size(size := file.seek(0, os.SEEK_END), "the file is")
+        _check_size(file.seek(0, os.SEEK_END), "the file is")
         if _head(file).startswith(b"\x1f\x8b"):
-            file = cast(BinaryIO, gzip.GzipFile(fileobj=file))
+            packed, file = file, cast(BinaryIO, gzip.GzipFile(fileobj=file))
             while file.read(_CHUNK):  # The size that gzip records wraps at 4 GiB, and covers only its last member.
                 _check_size(file.tell(), "unpacked, the file is")
-                if file.tell() > max(MAX_ROW, MAX_GROWTH * size):
+                if file.tell() > max(MAX_ROW, MAX_GROWTH * packed.tell()):
                     cause = f"unpacked, the file is larger than the limit of {MAX_GROWTH} times its size"
                     raise _Fault("", f"{cause}; if that is meant, unpack it first")
             if _head(file) == b"PAR1":  # Parquet is read out of order.
