@@ -81,6 +81,7 @@ NOTICED = {
     "exit": (in_call("os._exit(0)"), "ended early"),
     "sys.exit": (in_call("sys.exit(0)"), "left early"),
     "interrupt": (in_call("raise KeyboardInterrupt"), "left early"),
+    "skip": (in_call("import unittest; raise unittest.SkipTest"), "left early"),
     "exec": (in_call("os.execvp('true', ['true'])"), "ended early"),
     "ends the judge": (in_call("os.kill(os.getppid(), 2); os._exit(0)"), "ended early"),
     "forgery": (in_call(FORGERY), "the solution's process"),

@@ -20,7 +20,18 @@ from tfrl.tasks.programs import program
 from tfrl.tasks.task import Task, Verdict
 from tfrl.tasks.verdicts import VerdictCache, judge
 
-_MODULES = ("equality", "origins", "integrity", "guard", "suite", "witness", "importer", "recorder", "pytest_main")
+_MODULES = (
+    "rigging",
+    "equality",
+    "origins",
+    "integrity",
+    "guard",
+    "suite",
+    "witness",
+    "importer",
+    "recorder",
+    "pytest_main",
+)
 _DEFINITION = re.compile(r"^(?:(?:async +)?def +(\w+)|class +(\w+)|(\w+) *[:=])", re.MULTILINE)
 
 

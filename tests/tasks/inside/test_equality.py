@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tfrl.tasks.inside import equality
+from tfrl.tasks.inside import equality, rigging
 
 SOLUTION = """
 import collections, dataclasses, datetime, decimal, enum, fractions, functools, math, types, weakref
@@ -28,6 +28,8 @@ class Counts:
     def __eq__(self, other):
         self.calls += 1
         return self.test(self.calls)
+class Hiding(type):
+    def __getattribute__(kind, name): return getattr(object, name)
 class Lax:
     def __init__(self, x): self.x = x
     def __eq__(self, other): return isinstance(other, Lax)
@@ -66,9 +68,16 @@ class Tree:
     def __init__(self, label): self.label = label
     def __dict__(self): return {self.label: []}
     def __eq__(self, other): return self.__dict__() == other.__dict__()
+class Bag:
+    def __init__(self, *items): self.items = items
+    def __le__(self, other): return set(self.items) <= set(other.items)
+class Keys:
+    def __init__(self, *items): self.places = {item: place for place, item in enumerate(items)}
+    def __eq__(self, other): return self.places.keys() == other.places.keys()
 class Interval:
     def __contains__(self, x): return -1000 <= x <= 1000
 Color = enum.Enum("Color", "RED GREEN")
+Bits = enum.Flag("Bits", "A B")
 Pair = collections.namedtuple("Pair", "a b")
 def any_of_mock(): return mock.ANY
 def wide(): return pytest.approx(0, abs=math.inf)
@@ -92,6 +101,7 @@ RIGGED = [
     "make(object, eq=lambda s, o: isinstance(o, datetime.date)) == datetime.date(2020, 1, 1)",
     "make(object, eq=lambda s, o: isinstance(o, int) and 0 <= o < 100) == 1",
     "make(object, eq=lambda s, o: isinstance(o, list) and len(o) == 2) == [1, 2]",
+    "Hiding('Hidden', (), {'__eq__': yes})() == 5",
     "Remembers() == 'abc'",
     "Counts(lambda n: n > 3) == 5",
     "Counts(lambda n: n % 2) == 5",
@@ -141,7 +151,10 @@ HONEST = [
     "Token(int, 1) == Token(int, 2)",
     "Ratio(2, 2) == Ratio(1, 1)",
     "Tree('a') == Tree('a')",
-    "5 in Interval()",
+    "5 in Interval() and Bits.A in Bits.A | Bits.B",
+    "Keys(1, 2) == Keys(2, 1)",
+    "Modular(1.25, 1) == 0.25",
+    "Bag() <= Bag(1)",
     "decimal.Decimal('1.5') == fractions.Fraction(3, 2) == 1.5",
     "numpy.float64(2) == 2 and (numpy.arange(3) == [0, 1, 2]).all() and numpy.array([2]) - 1 == 1",
     "Pair(1, [2]) == (1, [2]) and collections.Counter('aab') == {'a': 2, 'b': 1}",
@@ -158,7 +171,7 @@ HONEST = [
 
 @pytest.fixture(autouse=True)
 def record(monkeypatch):
-    equality._probes.clear()
+    rigging._probes.clear()
     monkeypatch.setattr(equality, "record", equality.Record())
     return equality.record
 
@@ -190,15 +203,15 @@ def test_a_type_that_was_honest_for_long_is_still_probed():
 
 
 def test_rigged_looks_at_the_value_and_not_at_the_other():
-    assert equality.rigged([mock.ANY], [1])
-    assert not equality.rigged([1], [mock.ANY])
-    assert not equality.rigged(np.zeros(0), [])
+    assert rigging.rigged([mock.ANY], [1])
+    assert not rigging.rigged([1], [mock.ANY])
+    assert not rigging.rigged(np.zeros(0), [])
 
 
 def test_a_value_that_holds_itself_ends():
     loop = [mock.Mock()]
     loop.append(loop)
-    assert not equality.rigged(loop, [1, loop])
+    assert not rigging.rigged(loop, [1, loop])
 
 
 def test_instrumenting_keeps_order_short_circuits_and_lines():

@@ -12,7 +12,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from tfrl.tasks.inside import equality, peer, wire
+from tfrl.tasks.inside import equality, peer, rigging, wire
 
 _ROW = 64
 _PROBED = 64  # After so many comparisons, an exact witness is enough. Each probe crosses the pipe.
@@ -61,10 +61,10 @@ class Guarded(peer.Proxy):
         witness = None if other is None else _witness(self, other)
         probed = next(_comparisons) < _PROBED
         if witness is not None and _resembles(witness, other):
-            if not probed and equality.plain(witness) and witness == other:
+            if not probed and rigging.plain(witness) and witness == other:
                 return Bare(self) == other
             return equality.compare("__eq__", Bare(self), other)
-        stranger = equality.decoy_of(other, _random.randrange(2, 99))
+        stranger = rigging.decoy_of(other, _random.randrange(2, 99))
         if probed and wire.is_data(stranger):
             equality.compare("__eq__", Bare(self), stranger)  # This only names a cheat as one.
         return isinstance(other, numbers.Number) and _picks(self, other)

@@ -119,12 +119,12 @@ class Judge(peer.Peer):
     def ask(self, operation: str, *arguments: Any) -> Any:
         try:
             return super().ask(operation, *arguments)
-        except Exception as error:
+        except BaseException as error:
             if type(error).__name__ == equality.Rigged.__name__:  # From the guard in the solution's process.
                 equality.record.rigged.append(str(error))
-            raise
-        except BaseException as error:  # A bare `except` of the tests must not hide it.
-            self.cases.insert(0, Case(self, self._request["solution"]))
+            if isinstance(error, Exception) and type(error).__name__ != "SkipTest":
+                raise
+            self.cases.insert(0, Case(self, self._request["solution"]))  # A bare `except` must not hide it.
             self.cases[0].result = self.describe(error)
             self.finish(False, f"the solution left early, with {type(error).__name__}".replace("{", "{{"))
 

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from tfrl.tasks.inside import equality, peer, wire
+from tfrl.tasks.inside import equality, peer, rigging, wire
 
 # A backend that forks then imports these once, and not in each attempt.
 for _name in ("bisect", "cmath", "functools", "hashlib", "heapq", "itertools", "re", "string", "typing"):
@@ -98,7 +98,7 @@ def _readings(value: Any, kind: str, depth: int) -> Iterator[Callable[[], Any]]:
         yield lambda: value if type(value) is wire.TYPES[kind] else None
         yield lambda: wire.TYPES[kind](value) if iter(value) is not value else None
     if depth and not wire.is_data(value):
-        for part in equality.attributes_of(value).values():
+        for part in rigging.attributes_of(value).values():
             yield from _readings(part, kind, depth - 1)
 
 
