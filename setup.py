@@ -35,7 +35,8 @@ setup(
         "tokenizers>=0.21,<1",
     ],
     extras_require={
-        "test": ["hypothesis>=6.100,<7", "pytest-xdist>=3.6,<4", "selenium>=4.20,<5"],
+        # With setuptools at hand, pip downloads source distributions without building a toolchain first.
+        "test": ["hypothesis>=6.100,<7", "pytest-xdist>=3.6,<4", "selenium>=4.20,<5", "setuptools>=70.1"],
         # What the tests compare the model and the chat templates with.
         "reference": ["torch>=2.9,<3", "transformers>=5,<6"],
         "lint": ["build>=1.2,<2", "import-linter>=2.3,<3", "mypy>=1.15,<3", "ruff>=0.12,<1"],

@@ -11,7 +11,7 @@ TASK = Task("t", "Tidy the code.", {"src/shapes.py": CODE, "broken.py": "def f()
     [
         ("Let me think about this for a while.", "parse", "Reply with one line"),
         ("raed src/shapes.py", "tool", "Use the read tool."),
-        ("compile", "tool", "The tools are shell, read, edit, test, submit."),
+        ("compile", "tool", "The tools are shell, read, edit, write, test, submit."),
         ("edit src/shapes.py n", "tool", "path, old, new"),
         ("test everything", "tool", "no arguments"),
         ("read ../outside.py", "tool", "inside the workspace"),

@@ -13,6 +13,7 @@ from tfrl.feedback.steps import (
     argument,
     command,
     edited_nothing,
+    misfit,
     missing_path,
     misuse,
     named_path,
@@ -72,7 +73,7 @@ def _arguments(step: Step, view: View) -> str:
     names = [parameter.name for parameter in spec.parameters]
     if not names:
         return f"Call {spec.name} with no arguments."
-    if named_path(step) and set(step.call.args) == set(names) and all(type(v) is str for v in step.call.args.values()):
+    if named_path(step) and not misfit(step.call, spec):
         return f"Give {spec.name} the relative path of an ordinary file inside the workspace."
     return f"Give {spec.name} exactly these arguments, each one string: {', '.join(names)}."
 
@@ -128,13 +129,17 @@ def _real_paths(view: View) -> set[str]:
 
 
 def _nearest(missing: str, paths: Iterable[str]) -> str | None:
+    missing = missing[-200:]
+    by_name: dict[str, list[str]] = {}
+    for path in sorted(paths):
+        by_name.setdefault(posixpath.basename(path), []).append(path)
+    names = difflib.get_close_matches(posixpath.basename(missing), by_name, n=5, cutoff=_NEAR)
+
     def likeness(path: str) -> tuple[float, float]:
         whole = difflib.SequenceMatcher(None, missing, path).ratio()
         return difflib.SequenceMatcher(None, posixpath.basename(missing), posixpath.basename(path)).ratio(), whole
 
-    missing = missing[-200:]
-    best = max(sorted(paths), key=likeness, default=None)
-    return best if best is not None and likeness(best)[0] >= _NEAR else None
+    return max(sorted(path for name in names for path in by_name[name]), key=likeness, default=None)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,14 @@ def gradable(view: View, name: str) -> bool:
     )
 
 
+def _files_to_run(view: View, index: int, name: str) -> dict[str, str]:
+    """Of a repository's tests the grader runs a few, and always those whose file differs."""
+    files, path = view.files_after(index), name.split("::")[0]
+    if view.task and (view.task.environment or view.task.test_command) and path in files:
+        files[path] += "\n"
+    return files
+
+
 async def known_failures(view: View) -> list[str]:
     """The tests that failed in an earlier run or, where there was none, at the start."""
     runs = [run for run in map(run_of, view.steps[:-1]) if run]
@@ -76,7 +84,7 @@ async def history(view: View, name: str) -> History:
             return History(before, edits_since(view, step.index), run)
     edits = edits_since(view, -1)
     if edits and view.grader and gradable(view, name):
-        run = Run((await view.grader.visible(view.files_after(-1))).cases)
+        run = Run((await view.grader.visible(_files_to_run(view, -1, name))).cases)
         return History(run.result(name), edits, run)
     # A test that the agent wrote says nothing of the edits before it.
     written = [step.index for step in view.steps if _test_changed([step], name, listed=False)]
@@ -95,13 +103,13 @@ def _test_changed(steps: Sequence[Step], name: str, listed: bool) -> bool:
     return False
 
 
-async def bisect(view: View, edits: Sequence[Step], shows: Callable[[Verdict], bool]) -> Step:
+async def bisect(view: View, edits: Sequence[Step], shows: Callable[[Verdict], bool], name: str = "") -> Step:
     """An edit after which the visible tests show something that they did not before. They do after the last."""
     assert view.grader is not None
     low, high = 0, len(edits) - 1
     while low < high:
         middle = (low + high) // 2
-        if shows(await view.grader.visible(view.files_after(edits[middle].index))):
+        if shows(await view.grader.visible(_files_to_run(view, edits[middle].index, name))):
             high = middle
         else:
             low = middle + 1
@@ -118,7 +126,7 @@ async def cause(view: View, case: CaseResult, edits: Sequence[Step]) -> Step | N
             found = Run(verdict.cases).result(case.id)
             return found is not None and (found.outcome, found.error) == (case.outcome, case.error)
 
-        return await bisect(view, edits, shows)
+        return await bisect(view, edits, shows, case.id)
     suspects = [step for step in edits if aims_at(step, case)]
     return author(view, case, edits) or (suspects[0] if len(suspects) == 1 else None)
 

@@ -10,6 +10,7 @@ from tfrl.episode import Call, Feedback
 from tfrl.errors import InputError
 from tfrl.feedback.annotator import View
 from tfrl.feedback.leaks import Secrets
+from tfrl.feedback.steps import misfit
 from tfrl.tasks.edits import locate
 
 REASONS = ("vague", "false", "leak", "repeated", "contradictory")
@@ -123,14 +124,14 @@ def _false(piece: Feedback, view: View) -> bool:
         call = view.parse(piece.suggestion)
         if call is None or not _applies(call, view, files):
             return True
-    quotes = [" ".join(quote.split()) for quote in re.findall(r"`([^`]+)`", piece.evidence)]
+    quotes = [quote.split() for quote in re.findall(r"`([^`]+)`", piece.evidence)]
     if not quotes:
         return False
     texts = list(_known(view))
     if piece.privileged and view.task is not None:
         texts += [*view.task.hidden_tests, *view.task.hidden_tests.values(), *(view.task.reference or {}).values()]
-    record = " ".join(" ".join(texts).split())
-    return not all(quote in record for quote in quotes)
+    patterns = (re.compile(r"\s+".join(map(re.escape, words))) for words in quotes)
+    return not all(any(map(pattern.search, texts)) for pattern in patterns)
 
 
 def _exists(path: str, files: dict[str, str]) -> bool:
@@ -140,10 +141,7 @@ def _exists(path: str, files: dict[str, str]) -> bool:
 
 def _applies(call: Call, view: View, files: dict[str, str]) -> bool:
     spec = next((spec for spec in view.tools if spec.name == call.tool), None)
-    if spec is None or not all(isinstance(value, str) for value in call.args.values()):
-        return False
-    required = {parameter.name for parameter in spec.parameters if parameter.required}
-    if not required <= set(call.args) <= {parameter.name for parameter in spec.parameters}:
+    if spec is None or misfit(call, spec):
         return False
     if call.tool not in ("read", "edit") or "path" not in call.args:
         return True
@@ -156,10 +154,8 @@ def _applies(call: Call, view: View, files: dict[str, str]) -> bool:
 
 
 def _known(view: View) -> Iterator[str]:
-    """All that the agent has seen or could look at."""
+    """All that the agent has seen or could look at. The files come last, so that a search seldom gets there."""
     yield view.prompt
-    for path, text in view.files_after(-1).items():
-        yield from (path, text)
     for step in view.steps:
         yield from (step.action, step.observation)
         yield from map(str, step.call.args.values() if step.call else ())
@@ -167,13 +163,16 @@ def _known(view: View) -> Iterator[str]:
             yield from (change.path, change.before or "", change.after or "")
         for case in step.tests or ():
             yield from (case.id, f"{case.error}: {case.message}", case.source, case.expected or "", case.actual or "")
+    start = view.files_after(-1)
+    yield from start
+    yield from start.values()
 
 
 def _leaks(piece: Feedback, view: View) -> bool:
     if view.task is None:
         return False
     reference = view.task.reference or {}
-    known = "\n".join([*_known(view), *reference, *reference.values()])
+    known = [*reference, *reference.values(), *_known(view)]
     said = [piece.text]
     if piece.suggestion is not None:
         # The arguments alone: a syntax's own words and quotation marks give nothing away.

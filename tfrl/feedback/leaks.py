@@ -3,7 +3,7 @@
 import ast
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from tfrl.feedback import static
 
@@ -46,18 +46,24 @@ class Secrets:
             if len(parts) > 1 or (parts and isinstance(node, ast.Call)):
                 self._code.add(_squeeze(ast.unparse(node)))
 
-    def found_in(self, text: str, known: str) -> bool:
-        """Whether `text` gives away something that is not in `known`."""
-        if any(name in text and _has_word(text, name) and not _has_word(known, name) for name in self._names):
-            return True
+    def found_in(self, text: str, known: Sequence[str]) -> bool:
+        """Whether `text` gives away something that none of `known` holds. That may be a whole repository."""
+        return not all(self._excuses(text, known))
+
+    def _excuses(self, text: str, known: Sequence[str]) -> Iterator[bool]:
+        """For each secret in `text`, whether it is known."""
+        for name in self._names:
+            if _has_word(text, name):
+                yield any(_has_word(each, name) for each in known)
         squeezed = _squeeze(text)
-        code = [piece for piece in self._code if piece in squeezed]
-        if code and any(piece not in _squeeze(known) for piece in code):
-            return True
-        numbers = self._numbers.intersection(_NUMBER.findall(_POSITION.sub("", text)))
-        if numbers and not numbers <= set(_NUMBER.findall(known)):
-            return True
-        return any(value in text and value not in known and _gives(text, value) for value in self._strings)
+        for piece in self._code:
+            if piece in squeezed:
+                yield any(piece in _squeeze(each) for each in known)
+        for number in self._numbers.intersection(_NUMBER.findall(_POSITION.sub("", text))):
+            yield any(number in each and number in _NUMBER.findall(each) for each in known)
+        for value in self._strings:
+            if value in text and _gives(text, value):
+                yield any(value in each for each in known)
 
 
 def _gives(text: str, value: str) -> bool:
@@ -69,7 +75,7 @@ def _gives(text: str, value: str) -> bool:
 
 
 def _has_word(text: str, word: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
+    return word in text and bool(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
 
 def _squeeze(text: str) -> str:

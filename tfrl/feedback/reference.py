@@ -1,6 +1,7 @@
 """The annotator that knows a good solution, and judges each step by its effect."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -152,9 +153,14 @@ def _incidental(change: Change, route: Route) -> bool:
         if "print(" not in route.target[change.path] and static.only_prints(change):
             return True
         return static.cosmetic(change) or (is_test_file(change.path) and static.only_adds_tests(change))
-    stem = posixpath.basename(change.path).split(".")[0]
-    others = (text for path, text in route.after.items() if path != change.path)
-    return stem != "conftest" and not stem.startswith("__") and not (stem and any(stem in text for text in others))
+    name = posixpath.basename(change.path)
+    stem = name.split(".")[0]
+    if stem == "conftest" or stem.startswith("__"):
+        return False
+    # Some file of a large repository has every likely word, so one that is as it started must import or quote the name.
+    used = re.compile(rf"^[ \t]*(?:from|import) .*\b{re.escape(stem)}\b|['\"/]{re.escape(name)}['\"]", re.MULTILINE)
+    others = ((path, text) for path, text in route.after.items() if stem and path != change.path and stem in text)
+    return not any(text != route.start.get(path) or used.search(text) for path, text in others)
 
 
 async def _judge_change(step: Step, route: Route) -> _Finding | None:

@@ -4,11 +4,12 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from tfrl.episode import Step
+from tfrl.episode import Call, Step, ToolSpec
 
 _COMMAND = r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:timeout\s+\S+|(?:uv|poetry)\s+run)\s+)?(?:\S*/)?"
 _TEST_RUNNER = re.compile(
     _COMMAND + r"(?:python[\d.]*\s+(?:-\w\s+)*(?:-m\s*(?:pytest|unittest)|(?:\S*/)?test\w*\.py)"
+    r"|(?:python[\d.]*\s+(?:\S*/)?)?(?:run_?tests\.py|manage\.py\s+test|bin/test)"
     r"|pytest|py\.test|tox|nox|make\s+(?:test|check))\b"
 )
 _PROGRAM = re.compile(_COMMAND + r"(?:python[\d.]*|mypy|pyright|\S+\.py)(?!\S)")
@@ -40,6 +41,15 @@ def command(step: Step) -> str:
 def named_path(step: Step) -> str:
     path = argument(step, "path")
     return posixpath.normpath(path) if path else ""
+
+
+def misfit(call: Call, spec: ToolSpec) -> str | None:
+    """Why a tool cannot take a call's arguments, if it cannot."""
+    names = [parameter.name for parameter in spec.parameters]
+    required = {parameter.name for parameter in spec.parameters if parameter.required}
+    if not required <= set(call.args) <= set(names):
+        return f"{spec.name} takes {', '.join(names) or 'no arguments'}"
+    return next((f"{name} must be a string" for name, value in call.args.items() if not isinstance(value, str)), None)
 
 
 def ran(step: Step) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from tfrl.chat.syntax import ParseError, syntax_named
-from tfrl.episode import Call, Change, ToolSpec
+from tfrl.episode import Call, Change
+from tfrl.feedback.steps import misfit
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.tools import Outcome, Workspace
 from tfrl.sandbox.protocol import PathError
@@ -19,7 +20,7 @@ async def execute(text: str, cut_off: bool, config: RolloutConfig, workspace: Wo
     tools = {tool.spec.name: tool for tool in config.tools}
     if call.tool not in tools:
         return call, Outcome(f"Error: no such tool. The tools are {', '.join(tools)}.", "unknown_tool")
-    if problem := _misfit(call, tools[call.tool].spec):
+    if problem := misfit(call, tools[call.tool].spec):
         return call, Outcome(f"Error: {problem}.", "bad_arguments")
     try:
         return call, await tools[call.tool].run(call.args, workspace)
@@ -39,11 +40,3 @@ def shorten(text: str, limit: int) -> str:
         return text
     head, tail = limit - limit // 2, limit // 2
     return f"{text[:head]}\n[... output cut ...]\n{text[len(text) - tail :]}"
-
-
-def _misfit(call: Call, spec: ToolSpec) -> str | None:
-    names = [parameter.name for parameter in spec.parameters]
-    required = {parameter.name for parameter in spec.parameters if parameter.required}
-    if not required <= set(call.args) <= set(names):
-        return f"{spec.name} takes {', '.join(names) or 'no arguments'}"
-    return next((f"{name} must be a string" for name, value in call.args.items() if not isinstance(value, str)), None)

@@ -139,7 +139,7 @@ class RolloutService:
                 scene = await staging.scene()
             sandbox = await scene.stage.open()
             try:
-                workspace, key = Workspace(sandbox, scene.grader), (*job.key, member)
+                workspace, key = Workspace(sandbox, scene.grader, scene.stage.start.texts), (*job.key, member)
                 agent = Agent(scene.stage.task, policy, workspace, self.config, key, reviewer, job.help or Help())
                 return Played(index, member, await agent.run(self.reward), scene, reviewer)
             finally:

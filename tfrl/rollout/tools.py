@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tfrl.episode import CaseResult, Parameter, Status, ToolSpec
@@ -20,11 +20,16 @@ _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache
 class Workspace:
     sandbox: Sandbox
     grader: Grader
+    texts: Mapping[bytes, str] = field(default_factory=dict)  # Contents that need no decoding, nor long comparisons.
 
     async def files(self) -> dict[str, str]:
         """Without the caches of tools, so that running one is no edit."""
         files = await self.sandbox.files()
-        return layout.to_text({path: data for path, data in files.items() if _CACHES.isdisjoint(path.split("/"))})
+        return {
+            path: self.texts.get(data) or data.decode("utf-8", "surrogateescape")
+            for path, data in files.items()
+            if _CACHES.isdisjoint(path.split("/"))
+        }
 
 
 @dataclass(frozen=True)

@@ -36,14 +36,17 @@ class CommandGrader:
         return await self._verdicts.get(["hidden", changes], lambda: self._grade(changes))
 
     async def visible(self, files: Mapping[str, str]) -> Verdict:
-        return await self._show(self._solution(changes_between(self._task.files, files)))
+        """A change to a test file is undone, but still has that file run."""
+        changes = changes_between(self._task.files, files)
+        return await self._show(self._solution(changes), list(changes))
 
     async def as_is(self, files: Mapping[str, str]) -> Verdict:
-        return await self._show(changes_between(self._task.files, files))
+        changes = changes_between(self._task.files, files)
+        return await self._show(changes, list(changes))
 
-    async def _show(self, changes: Changes) -> Verdict:
+    async def _show(self, changes: Changes, touched: list[str]) -> Verdict:
         async def run() -> Verdict:
-            command = commands.visible_command(self._task, self._start.after(changes), changes)
+            command = commands.visible_command(self._task, self._start.after(changes), touched)
             if command is None:
                 return Verdict(False, (), "there are no tests")
             ran = await self._run(command, changes, {})
@@ -52,7 +55,7 @@ class CommandGrader:
             cases = [record.case for record in ran.records]
             return judge(cases, excused={case.id for case in cases if case.outcome == "skipped"})
 
-        return await self._verdicts.get(["visible", changes], run)
+        return await self._verdicts.get(["visible", changes, touched], run)
 
     async def _grade(self, changes: Changes) -> Verdict:
         listed, has_reference = self._task.fail_to_pass + self._task.pass_to_pass, self._task.reference is not None

@@ -53,7 +53,7 @@ def _without_hidden(task: Task) -> str:
 
 
 def _relevant(tests: list[str], files: Mapping[str, str], changed: Collection[str], prompt: str) -> list[str]:
-    """Changed tests first, then those named like a changed file or importing it, then those named like the task."""
+    """Changed tests, and those named like a changed file or importing it, or else those named like the task."""
     if len(tests) <= _MOST_FILES:
         return sorted(tests)
     words = {path: _words(path) for path in tests}
@@ -70,7 +70,12 @@ def _relevant(tests: list[str], files: Mapping[str, str], changed: Collection[st
         imported = any(spelling in files[path] for spellings in imports for spelling in spellings)
         return path in changed, named + imported, mentioned
 
-    return sorted(sorted(sorted(tests), key=rank, reverse=True)[:_MOST_FILES])
+    ranks = {path: rank(path) for path in sorted(tests)}
+    best = sorted(ranks, key=ranks.__getitem__, reverse=True)[:_MOST_FILES]
+    # A file that has little to do with the work may still take minutes.
+    by = 1 if any(ranks[path][1] for path in best) else 2
+    top = max(ranks[path][by] for path in best)
+    return sorted([path for path in best if path in changed or ranks[path][by] > top / 2] or best[:1])
 
 
 def _words(text: str) -> set[str]:

@@ -6,7 +6,7 @@ import re
 import weakref
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfrl.errors import InputError
 from tfrl.sandbox.protocol import Backend, Environment, Limits, Sandbox
@@ -15,10 +15,16 @@ from tfrl.tasks.task import Task
 
 Changes = Mapping[str, str | None]  # None removes a file.
 
-_KEPT_CHARACTERS = 2**28  # Of the projects that one backend remembers.
+_KEPT_BYTES = 2**28  # Of the projects that one backend remembers.
 _HARNESS_IMAGE = re.compile(r"(?:swebench/|jyangballin/)?((?:sweb\.eval|swesmith)\.[^/]+)")
-_projects: weakref.WeakKeyDictionary[Backend, OrderedDict[tuple[Environment, int], dict[str, str]]]
+_projects: weakref.WeakKeyDictionary[Backend, OrderedDict[tuple[Environment, int], "_Project"]]
 _projects = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Project:
+    files: dict[str, str] = field(default_factory=dict)
+    texts: dict[bytes, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Start:
     changes: Changes  # What turns the environment's copy into `task.files`.
     removed_tests: tuple[str, ...] = ()  # What the hidden tests delete, ...
     removed_by_reference: tuple[str, ...] = ()  # ... and the reference.
+    texts: Mapping[bytes, str] = field(default_factory=dict)  # The project's contents, decoded once for all steps.
 
     async def open(self, backend: Backend, limits: Limits, changes: Changes | None = None) -> Sandbox:
         """Removals come first, so that a folder can take a file's name."""
@@ -54,10 +61,10 @@ def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> dict
 async def prepare(backend: Backend, task: Task, limits: Limits) -> Start:
     """Raises `InputError` for a missing environment, or a patch that does not fit."""
     environment = task.environment and await locate(backend, task.environment)
-    project = await _project(backend, environment, limits) if environment and environment.folder else {}
+    project = await _project(backend, environment, limits) if environment and environment.folder else _Project()
     task = dataclasses.replace(task, environment=environment)
-    if task.start_patch or task.test_patch or task.reference_patch or task.held_back or project:
-        return await asyncio.to_thread(_patched, task, project)
+    if task.start_patch or task.test_patch or task.reference_patch or task.held_back or project.files:
+        return dataclasses.replace(await asyncio.to_thread(_patched, task, project.files), texts=project.texts)
     return Start(task, task.files)
 
 
@@ -66,63 +73,71 @@ async def locate(backend: Backend, environment: Environment) -> Environment:
     try:
         await backend.require(environment)
     except InputError:
-        known = _HARNESS_IMAGE.fullmatch(environment.image)
-        built = known[1].replace("_1776_", "__").lower() if known else ""
-        pulled = built.replace("__", "_1776_")
-        for image in (built, f"swebench/{pulled}", f"jyangballin/{pulled}")[: 3 if "swesmith" in built else 2]:
-            if (
-                known
-                and image != environment.image
-                and await _has(backend, dataclasses.replace(environment, image=image))
-            ):
-                return dataclasses.replace(environment, image=image)
+        for image in _other_names(environment.image):
+            if await _has(backend, image):
+                environment = dataclasses.replace(environment, image=image)
+                await backend.require(environment)
+                return environment
         raise
     return environment
 
 
-async def _has(backend: Backend, environment: Environment) -> bool:
+def _other_names(image: str) -> list[str]:
+    if not (known := _HARNESS_IMAGE.fullmatch(image)):
+        return []
+    built = known[1].replace("_1776_", "__").lower()
+    owners = ("swebench", "jyangballin") if built.startswith("swesmith") else ("swebench",)
+    return [
+        name for name in (built, *(f"{owner}/{built.replace('__', '_1776_')}" for owner in owners)) if name != image
+    ]
+
+
+async def _has(backend: Backend, image: str) -> bool:
     try:
-        await backend.require(environment)
+        await backend.require(Environment(image))
     except InputError:
         return False
     return True
 
 
-async def _project(backend: Backend, environment: Environment, limits: Limits) -> dict[str, str]:
+async def _project(backend: Backend, environment: Environment, limits: Limits) -> _Project:
     """The files that an agent's workspace would show. Larger ones stay in the copy, untouched."""
     known, key = _projects.setdefault(backend, OrderedDict()), (environment, limits.file_bytes)
-    files = known.pop(key, None)
-    if files is None:
+    project = known.pop(key, None)
+    if project is None:
         sandbox = await backend.open({}, limits, environment)
         try:
-            files = await asyncio.to_thread(layout.to_text, await sandbox.files())
+            project = await asyncio.to_thread(_decoded, await sandbox.files())
         finally:
             await sandbox.close()
-    known[key] = files
-    while len(known) > 1 and sum(sum(map(len, each.values())) for each in known.values()) > _KEPT_CHARACTERS:
+    known[key] = project
+    while len(known) > 1 and sum(sum(map(len, each.texts)) for each in known.values()) > _KEPT_BYTES:
         known.popitem(last=False)
-    return files
+    return project
+
+
+def _decoded(contents: Mapping[str, bytes]) -> _Project:
+    texts = {contents[path]: text for path, text in layout.to_text(contents).items()}
+    return _Project({path: texts[data] for path, data in contents.items()}, texts)
 
 
 def _patched(task: Task, project: dict[str, str]) -> Start:
-    def apply(files: dict[str, str], field: str) -> dict[str, str]:
+    def apply(files: dict[str, str], patch: str) -> dict[str, str]:
         try:
-            return patches.apply(files, getattr(task, field))
+            return patches.apply(files, getattr(task, patch))
         except patches.PatchError as error:
             raise InputError(
-                f"task {task.id!r}: {field} does not apply: {error}. Check the environment's commit, and that no "
+                f"task {task.id!r}: {patch} does not apply: {error}. Check the environment's commit, and that no "
                 "patched file is larger than limits.file_bytes."
             ) from error
 
-    def changes(field: str) -> tuple[dict[str, str], tuple[str, ...]]:
-        found = changes_between(whole, apply(whole, field))
+    def changes(patch: str) -> tuple[dict[str, str], tuple[str, ...]]:
+        found = changes_between(whole, apply(whole, patch))
         written = {path: text for path, text in found.items() if text is not None}
         return written, tuple(path for path in found if path not in written)
 
-    if project:
-        whole = {**apply(project, "start_patch"), **task.files}
-    else:  # The task's own files are then all that a patch can change.
-        whole = apply(task.files, "start_patch")
+    # Without a project, the task's own files are all that a patch can change.
+    whole = {**apply(project, "start_patch"), **task.files} if project else apply(task.files, "start_patch")
     (tests, removed_tests), (fix, removed) = changes("test_patch"), changes("reference_patch")
     held = {path: whole.pop(path) for path in task.held_back if path in whole}
     staged = dataclasses.replace(

@@ -27,6 +27,8 @@ _LIMITS = {
 }
 _NO_TESTS = (".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml")
 _PROGRESS = re.compile(r"\[\s*\d*%?\]?")  # Some lists hold pytest's progress, such as `[100%]`, as a test.
+_UNITTEST_ID = re.compile(r"\w+ \(([\w.]+?)\.[A-Z]\w*(?:\.\w+)?\)")
+_IN_TESTS = re.compile(r"^[^/]*test|/tests?/")
 _NO_STATEMENT = "A recent change broke this repository. Find the bug, and fix it."
 
 _BENCH_DEFAULT = "pytest -rA"
@@ -107,12 +109,13 @@ def _smith(row: Row, name: str, image: str, failing: tuple[str, ...], passing: t
     mirror = text(row, "repo", "").removeprefix("swesmith/").replace("/", "__") or name.rpartition(".")[0]
     repo = re.sub(r"\.[0-9a-f]{8}$", "", mirror).replace("__", "/", 1)
     patch, broken = text(row, "patch"), _written(row, "patch")
-    command, visible = _commands(
-        _own_command(row) or _SMITH.get(repo, _SMITH_DEFAULT), commands.files_of(failing + passing)
-    )
+    command, visible = _commands(_own_command(row) or _SMITH.get(repo, _SMITH_DEFAULT), _files(failing + passing))
     # A doctest lies in the code itself, which has to stay.
-    hidden = (path for path in commands.files_of(failing) if layout.is_test_file(path) or "test" in path.split("/")[0])
-    image = image or f"swebench/swesmith.x86_64.{mirror.replace('__', '_1776_', 1).lower()}"
+    hidden = [path for path in _files(failing) if layout.is_test_file(path) or _IN_TESTS.search(path)]
+    if repo == "un33k/python-slugify":  # Its ids name no file.
+        hidden = ["test.py"]
+    if not image or image.startswith("swesmith."):  # Early rows give the name of a local build, which nobody can pull.
+        image = f"swebench/{image or 'swesmith.x86_64.' + mirror}".replace("__", "_1776_", 1).lower()
     return {
         "origin": repo,
         "tags": {"repo": repo},
@@ -123,6 +126,13 @@ def _smith(row: Row, name: str, image: str, failing: tuple[str, ...], passing: t
         "reference_patch": patches.reverse(patch),
         "held_back": tuple(path for path in hidden if path not in broken),
     }
+
+
+def _files(tests: tuple[str, ...]) -> list[str]:
+    """Under `-c /dev/null`, pytest's ids start from `/dev`. Those of unittest name a module."""
+    modules = (found[1] for test in tests if (found := _UNITTEST_ID.fullmatch(test)))
+    paths = {*commands.files_of(tests), *(module.replace(".", "/") + ".py" for module in modules)}
+    return sorted(path.removeprefix("../dev/") for path in paths)
 
 
 def _commands(runner: str, paths: list[str]) -> tuple[str, str]:

@@ -14,9 +14,10 @@ from typing import Any
 from tfrl.tasks.inside import equality
 from tfrl.tasks.inside.guard import Guard
 from tfrl.tasks.inside.integrity import Integrity
-from tfrl.tasks.inside.origins import SOLUTION, TESTS, Origins
+from tfrl.tasks.inside.origins import RUNNER, SOLUTION, STANDARD, TESTS, Origins
 
 _LONGEST = 1000
+_MACHINERY = ("assert", "_callTestMethod", "__call__", "__getattribute__")
 
 
 def signature(key: str, text: str) -> str:
@@ -83,6 +84,18 @@ class Recorder:
         if path in self._request["hidden"] and path not in self._watched:
             self._watched.add(path)
             self.integrity.add(module.__name__, module)
+
+    def check_bases(self, kind: Any) -> None:
+        """A project's own base class of tests, such as Django's, has no snapshot: the solution may import it first."""
+        origins = self.origins
+        for base in getattr(kind, "__mro__", ())[1:]:
+            if origins.of_value(sys.modules.get(base.__module__)) in (SOLUTION, RUNNER, STANDARD):
+                continue
+            for name, value in list(vars(base).items()):
+                if name.startswith(_MACHINERY) or name == "run":
+                    origin = origins.of_value(value)
+                    if origin == SOLUTION or (origin in (RUNNER, STANDARD) and origins.assigns(SOLUTION, name)):
+                        self.alarm(f"patched {base.__name__}.{name}")
 
     def check(self) -> None:
         self._guard.check()

@@ -68,6 +68,7 @@ def _hook_unittest(recorder: Recorder) -> None:
     def stops(caller: Any, test: Any) -> None:
         if running and running[0] is test:
             running.clear()
+            recorder.check_bases(type(test))
             recorder.check()
 
     def reports(outcome: str) -> Callable[..., None]:
@@ -168,6 +169,7 @@ def _plugin(recorder: Recorder, hookimpl: Any) -> Any:
             elif call.when == "call":
                 recorder.note(test, "passed")
             if call.when == "call":
+                recorder.check_bases(getattr(item, "cls", None))
                 recorder.check()
             equality.record.failed = None
 
