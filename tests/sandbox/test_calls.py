@@ -114,6 +114,18 @@ def test_what_an_import_prints_or_raises_is_part_of_each_result(backend):
     assert not list(Path(backend.scratch.path).rglob("a"))
 
 
+@everywhere
+def test_an_import_that_uses_temporary_files_stays_warm(backend):
+    source = """
+import contextlib, os, tempfile
+with tempfile.NamedTemporaryFile() as file, contextlib.suppress(PermissionError):
+    os.chmod(file.name, 0o600)
+IMPORTED_IN = os.getpid()
+def main(report): print(IMPORTED_IN == os.getpid())
+"""
+    assert warm(backend, "", Program((("p", source),)), wall_seconds=20) == Result(0, b"False\n")
+
+
 MULTIPROCESSING = b"""
 import multiprocessing
 from multiprocessing import shared_memory

@@ -22,7 +22,9 @@ pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="The other tests run wi
 _NOBODY = 65534
 _AS_NOBODY = {"user": _NOBODY, "group": _NOBODY, "extra_groups": [], "capture_output": True, "text": True}
 _PACKAGES = ("pytest", "pluggy", "iniconfig", "packaging", "pygments", "psutil")
-_CHOSEN = "each_limit or in_reach or nameless or locked or no_failure or sealed or multiprocessing or nothing_passes"
+_CHOSEN = (
+    "each_limit or in_reach or nameless or locked or no_failure or sealed or multiprocessing or passes or stays_warm"
+)
 
 
 def _python():

@@ -13,6 +13,7 @@ import struct
 import time
 
 from tfrl.sandbox.warden import kernel, processes
+from tfrl.sandbox.warden.broker import Broker
 from tfrl.sandbox.warden.children import Children, read_ready
 from tfrl.sandbox.warden.main import Warden, prepare
 from tfrl.sandbox.warden.output import Output
@@ -43,13 +44,20 @@ class Forks(Children):
     def load(self, job: Job) -> bytes | None:
         """Waits until the program is imported, and returns what that printed. None means that it did not get there."""
         deadline = time.monotonic() + job.wall_seconds
+        questions = [] if self.listener is None else [self.listener]
+        poller = select.poll()
+        for fd in (job.lifeline, self.events, self._drain, *questions):
+            poller.register(fd, select.POLLIN)
         try:
             with open(self._feed, "wb") as feed:
                 feed.write(preface(job) + job.stdin)
             while not self._waiting:
-                ready = select.select([job.lifeline, self.events, self._drain], [], [], job.wall_seconds)[0]
+                ready = dict(poller.poll(max(0.0, deadline - time.monotonic()) * 1000))
                 if job.lifeline in ready or time.monotonic() > deadline:
                     return None
+                for fd in questions:  # An import may make calls that the filter asks about.
+                    if ready.get(fd, 0) & select.POLLIN:
+                        Broker(fd, job.writable, self._mark).answer()
                 self.reap()
                 self._printed.add(read_ready(self._drain))
         except OSError:
