@@ -23,7 +23,7 @@ FIRST = {
     "pkg/__init__.py": "",
     "pkg/calc.py": "def add(a, b):\n    return a - b\n",
     "pkg/old.py": "# To repro, see test_bug.\n",
-    "tests/test_calc.py": TEST.format("zero", "1, 0", 1),
+    "tests/test_calc.py": TEST.format("zero", "1, 0", 1) + TEST.format("outdated", "5, 3", 2),
     **{f"tests/test_{name}.py": "def test_it():\n    pass\n" for name in "abcdef"},
 }
 FIXED = {**FIRST, "pkg/calc.py": "def add(a, b):\n    return a + b\n"}
@@ -87,6 +87,7 @@ def test_feedback(sandboxes, tasks):
         "edit pkg/calc.py - *",
         "test",
         "edit pkg/calc.py * +",
+        "test",
         "submit",
     ]
 
@@ -98,10 +99,10 @@ def test_feedback(sandboxes, tasks):
     collected = asyncio.run(service.collect(Script(), [Job(tasks["commit"], (0, 0, 0))]))
     (episode,), (feedback,) = collected.episodes, collected.groups[0].feedback
     assert episode.solved and not collected.annotator_errors
-    assert episode.steps[3].observation.startswith("1 failed, 1 passed.\ntests/test_calc.py:4: assert add(1, 0) == 1")
+    assert episode.steps[3].observation.startswith("2 failed, 1 passed.\ntests/test_calc.py:4: assert add(1, 0) == 1")
     kinds = [(0, "departure"), (0, "path"), (2, "departure"), (2, "regression")]
     assert sorted((piece.step, piece.kind) for piece in feedback if piece.fault) == kinds
-    assert [piece.step for piece in feedback if not piece.fault] == [3, 4, 5]
+    assert [piece.step for piece in feedback if not piece.fault] == [3, 4, 6]
     assert "417" not in repr(feedback) and "secret" not in repr(feedback)
 
 

@@ -104,6 +104,8 @@ def django(tmp_path_factory):
         (folder / field).write_text(rows[1][field])
         git(project, "apply", "--reverse", folder / field)
     shutil.rmtree(project / ".git")
+    misspelt = project / "tests" / "sitemaps_tests" / "test_http.py"  # An id has this docstring as later corrected.
+    misspelt.write_text(misspelt.read_text().replace("ommitted", "omitted"))
     tested = {path.split("/")[1] for row in rows for path in patches.written(row["test_patch"])}
     for app in (project / "tests").iterdir():  # Each sandbox copies the project.
         if app.is_dir() and app.name not in {*tested, "admin_scripts", "templates"}:

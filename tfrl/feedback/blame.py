@@ -55,6 +55,14 @@ def gradable(view: View, name: str) -> bool:
     )
 
 
+async def outdated(view: View, name: str) -> bool:
+    """Whether a repository's test fails with the reference too, as one does that expects the old behaviour."""
+    if not (view.task and view.task.environment and view.task.reference and view.grader and gradable(view, name)):
+        return False
+    verdict = await view.grader.visible(_files_to_run(view, -1, name) | view.task.reference)
+    return any(case.id == name for case in Run(verdict.cases).failures)
+
+
 def _files_to_run(view: View, index: int, name: str) -> dict[str, str]:
     """Of a repository's tests the grader runs a few, and always those whose file differs."""
     files, path = view.files_after(index), name.split("::")[0]

@@ -32,7 +32,7 @@ class Failures(AfterEachStep):
         for case in await _newest_failures(view, run):
             past = await blame.history(view, case.id)
             edit = await blame.culprit(view, case, past)
-            if edit is None or await _may_be_a_bad_call(view, case, past.before):
+            if edit is None or await _may_be_a_bad_call(view, case, past.before) or await blame.outdated(view, case.id):
                 continue
             broke = past.before is not None and past.before.outcome == "passed" and runs_tests(view.steps[-1])
             for kind, text in (_advice(case, edit, broke) or _other_error(view, case, edit)).items():
