@@ -29,7 +29,7 @@ try:
 except ImportError:  # Some builds of Python lack it.
     ctypes = None  # type: ignore[assignment]
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_APPEND
 _RAW_MEMORY = frozenset({"from_address", "memmove", "memset", "cast", "string_at"})

@@ -83,7 +83,7 @@ class Guarded(peer.Proxy):
         try:
             self._peer.ask("__getattr__", self, "__contains__")
         except AttributeError:
-            return item in iter(self)  # type: ignore[call-overload]
+            return item in iter(self)
         return bool(_guarded("__contains__", self, item))
 
 

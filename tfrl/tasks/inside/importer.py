@@ -11,7 +11,7 @@ from typing import Any
 
 from tfrl.tasks.inside.origins import RUNNERS, SOLUTION, TESTS, Origins
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 _ALIAS = "_workspace"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from tfrl.tasks.inside.origins import INSTALLED, PROJECT, RUNNERS, SOLUTION, TESTS, Origins
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 _RELIED_ON = (  # By the runners, to find tests and to tell a pass from a failure.
     *("builtins", "sys", "os", "posixpath", "contextlib", "functools", "inspect", "operator", "math", "re"),
@@ -23,7 +23,7 @@ _MEANT_TO_BE_REPLACED = frozenset(
     {"print", "input", "breakpoint", "exit", "quit", "showwarning", "formatwarning", "_showwarnmsg_impl"}
     | {"excepthook", "displayhook", "unraisablehook", "breakpointhook", "stdin", "stdout", "stderr"}
 )
-_BUILTINS = frozenset(name for name in vars(builtins) if not name.startswith("_"))
+_BUILTINS = {name: value for name, value in vars(builtins).items() if not name.startswith("_")}
 _HEAP_TYPE = 1 << 9
 _MISSING = object()
 
@@ -96,7 +96,7 @@ def _changes(space: _Space, now: dict[str, Any]) -> Iterator[tuple[str, Any, Any
         if isinstance(space.owner, type):
             hidden = [vars(base)[key] for base in space.owner.__mro__[1:] if key in vars(base)]
         else:
-            hidden = [__builtins__[key]] if key in _BUILTINS else []
+            hidden = [_BUILTINS[key]] if key in _BUILTINS else []
         if hidden:
             yield key, hidden[0], now[key]
 

@@ -11,7 +11,7 @@ from os import stat
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 SOLUTION = "solution"  # The files that differ from the task's start, and code that they make.
 TESTS = "tests"

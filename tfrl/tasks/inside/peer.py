@@ -178,7 +178,7 @@ class Peer:
                     return transfer.encode(item)
         if issubclass(kind, BaseException):
             return ["error", *map(transfer.encode, (kind, value.args, text_of(value), *self.locate(value)))]
-        if issubclass(kind, type) and wire.TYPES.get(value.__name__) is value:
+        if issubclass(kind, type) and any(value is each for each in wire.TYPES.values()):
             return ["type", value.__name__]
         number = self._my_numbers.setdefault(id(value), len(self._mine))
         if number == len(self._mine):

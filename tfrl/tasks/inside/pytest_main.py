@@ -33,7 +33,7 @@ from tfrl.tasks.inside.integrity import Integrity
 from tfrl.tasks.inside.origins import SOLUTION, Origins
 from tfrl.tasks.inside.recorder import Recorder
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 _UNUSED = ("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise", "setuponly", "setupplan")
 _OPTIONS = (

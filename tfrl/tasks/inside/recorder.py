@@ -14,7 +14,7 @@ from tfrl.tasks.inside.origins import SOLUTION, Origins
 from tfrl.tasks.inside.suite import Suite
 from tfrl.tasks.inside.witness import Witness
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 _LONGEST = 1000
 

@@ -174,7 +174,7 @@ def decoy_of(value: Any, shift: int, depth: int = 0) -> Any:
             return dict(changed + entries[16:]) or {_word(): shift}
         for kind in (list, tuple, set, frozenset, collections.deque):
             if isinstance(value, kind):
-                items = list(value)  # type: ignore[call-overload]
+                items = list(value)
                 return kind([like(item) for item in items[:16]] + items[16:] or [shift])
         attributes = attributes_of(value)
         if attributes and type(value).__new__ is object.__new__ and not hasattr(value, "__del__"):

@@ -33,7 +33,7 @@ class Suite:
 
 def read(tree: ast.Module, local: Collection[str]) -> Suite:
     """`local` are the workspace's top-level modules. No test is excused by what they do or lack."""
-    suite, theirs = Suite(), set()
+    suite, theirs = Suite(), set[str]()
     for node in _statements(tree):
         suite.imports += _imported(node)
         if isinstance(node, ast.Import | ast.ImportFrom) and _imports_any(node, local):

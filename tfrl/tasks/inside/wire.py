@@ -39,7 +39,7 @@ _FIXED: dict[type, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
 # These are numbered as they cross, so that aliases, cycles and changes in place cross too.
 _MAPPINGS = (dict, collections.Counter, collections.OrderedDict, collections.defaultdict)
 _MUTABLE = (list, set, bytearray, collections.deque, *_MAPPINGS)
-_SETTING = {collections.deque: "maxlen", collections.defaultdict: "default_factory"}
+_SETTING: dict[type, str] = {collections.deque: "maxlen", collections.defaultdict: "default_factory"}
 
 TYPES: dict[str, Any] = {kind.__name__: kind for kind in (*_BARE, *_FIXED, *_MUTABLE, object)}
 _TAGS = {id(kind): name for name, kind in TYPES.items() if kind is not object}

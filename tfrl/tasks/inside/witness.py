@@ -10,9 +10,10 @@ from typing import Any
 
 from tfrl.tasks.inside.origins import PROJECT, RUNNER, SOLUTION, STANDARD, Origins
 
-__builtins__ = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
+globals()["__builtins__"] = dict(vars(builtins))  # A copy, which neither a test's mocks nor a solution can change.
 
 NAME = "@witness"  # The global that instrumented code calls. No source can spell it.
+_BUILTINS = frozenset(vars(builtins))
 _ALWAYS_CHECKED = 256  # Calls in one test. After those, one in `_THEN_EVERY` is followed by a check.
 _THEN_EVERY = 61
 _WAYS_OUT = ("Skipped", "XFailed", "SkipTest", "Exit", "KeyboardInterrupt", "_ShouldStop")
@@ -75,7 +76,7 @@ class Witness:
                     namespace[name] = old
             elif name not in self._asked_for:
                 fixture = type(value).__name__.startswith("Fixture") or "_pytestfixturefunction" in dir(value)
-                if fixture or name in __builtins__ or name.startswith(_MEANT_FOR_RUNNERS):
+                if fixture or name in _BUILTINS or name.startswith(_MEANT_FOR_RUNNERS):
                     del namespace[name]
 
 
