@@ -5,6 +5,7 @@ import pytest
 from tfrl.episode import Call, Change, Step
 from tfrl.feedback.review import review_steps
 from tfrl.feedback.runs import run_of
+from tfrl.feedback.steps import runs_tests
 
 UNITTEST = """\
 F.
@@ -54,3 +55,11 @@ def test_a_type_checker_blames_only_a_line_that_an_edit_wrote(checker, output, l
     edit = shell(0, "patch < fix", "", 0, (Change("calc.py", BEFORE, BEFORE.replace("1\n", "'1'\n")),))
     feedback = asyncio.run(review_steps("Fix it.", [edit, shell(1, checker, output.format(line))]))
     assert [(piece.step, piece.kind) for piece in feedback] == blamed
+
+
+@pytest.mark.parametrize(
+    "line", ["./tests/runtests.py a", "python tests/runtests.py", "python manage.py test", "bin/test"]
+)
+def test_a_projects_own_runner_runs_tests(line):
+    assert runs_tests(Step(0, line, Call("shell", {"command": line}), "OK", "ok", 0))
+    assert not runs_tests(Step(0, line, Call("shell", {"command": f"cat {line}"}), "", "ok", 0))

@@ -114,6 +114,7 @@ def django(tmp_path_factory):
         "/testbed": project,
         f"{SITE_PACKAGES}/sqlparse": unpacked("sqlparse", "0.4.2", folder) / "sqlparse",
         f"{SITE_PACKAGES}/asgiref": unpacked("asgiref", "3.8.1", folder, source=False) / "asgiref",
+        f"{SITE_PACKAGES}/tzdata": unpacked("tzdata", "2024.2", folder, source=False) / "tzdata",
     }
     image = build_image("tfrl-test-django", folders)
     return [row | {"image_name": image} for row in rows], project

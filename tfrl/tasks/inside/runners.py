@@ -160,7 +160,7 @@ def _plugin(recorder: Recorder, hookimpl: Any) -> Any:
 
         @hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_runtest_makereport(self, item: Any, call: Any) -> Iterator[None]:
-            outcome: Any = yield  # type: ignore[func-returns-value]
+            outcome: Any = yield
             report, test = outcome.get_result(), getattr(item, "_tfrl_id", item.nodeid)
             if report.skipped:
                 recorder.note(test, "xfailed" if hasattr(report, "wasxfail") else "skipped")
