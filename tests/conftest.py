@@ -1,7 +1,15 @@
+import os
+
 import pytest
 
 from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.tasks.task import Task
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """The commands that tests start share one, which is not the user's."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
 
 
 @pytest.fixture(scope="session")

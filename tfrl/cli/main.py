@@ -10,14 +10,20 @@ from collections.abc import Sequence
 from absl import flags
 
 import tfrl
+from tfrl.cli import process
 from tfrl.cli.command import Command, Result
 from tfrl.cli.commands import COMMANDS
 from tfrl.errors import InputError, RunError, did_you_mean
 
 _HELP = ("--help", "-h", "-help")
+_ABSL_REMARK = ";\n"  # absl adds a second line to the help of a flag that may be repeated.
 
 
 def main() -> None:
+    """The program. From Python, call `run`."""
+    if sys.argv[1:2] in (["train"], ["probe"], ["eval"], ["bench"]):
+        process.keep_compilations()
+        process.restart_with_huge_pages()
     sys.exit(run(sys.argv[1:]))
 
 
@@ -92,7 +98,7 @@ def _overview() -> str:
 def _usage(name: str, command: Command, given: flags.FlagValues) -> str:
     words = [f"--{flag}={flag.upper()}" for flag in command.required] + [command.arguments or "[flags]"]
     width = max(map(len, given)) + 2
-    lines = [f"  --{flag:{width}}{given[flag].help}" for flag in given]
+    lines = [f"  --{flag:{width}}{given[flag].help.partition(_ABSL_REMARK)[0]}" for flag in given]
     return "\n".join([f"usage: tfrl {name} {' '.join(words)}", "", command.summary, "", *lines])
 
 

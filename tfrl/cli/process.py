@@ -1,0 +1,31 @@
+"""Settings of the whole process that make JAX faster. A command may make them, where a library should not."""
+
+import contextlib
+import os
+import platform
+import sys
+from pathlib import Path
+
+_CACHE_BYTES = 2**30
+_HUGE_PAGES = "glibc.malloc.hugetlb"
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has placed it. It must come before JAX is imported."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # With no home to write to, everything is compiled each time.
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfrl", "compiled")
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+
+
+def restart_with_huge_pages() -> None:
+    """XLA maps gigabytes afresh for each call, which small pages make slow. glibc reads options only at start."""
+    options = os.environ.get("GLIBC_TUNABLES", "")
+    if platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in options and not sys.gettrace():
+        variables = os.environ | {"GLIBC_TUNABLES": f"{options}:{_HUGE_PAGES}=1".lstrip(":")}
+        with contextlib.suppress(OSError):
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
