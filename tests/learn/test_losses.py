@@ -77,7 +77,7 @@ class Unlikelihood:
         return 3.0 * any(note.fault for note in feedback)
 
     def loss(self, logprobs, target):
-        return -jnp.log1p(-jnp.exp(losses.pick(logprobs, target)))
+        return -jnp.log1p(-jnp.exp(losses.logprob(logprobs, target)))
 
 
 def test_each_term_by_hand(setting):

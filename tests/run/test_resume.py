@@ -19,7 +19,7 @@ DELAYED = """
 import asyncio, random
 from dataclasses import dataclass, replace
 from tfrl.recipes.builtin import smoke
-from tfrl.rollout.tools import BUILT_IN, Tool
+from tfrl.rollout.tools import Tool
 
 @dataclass(frozen=True)
 class Delayed:
@@ -34,7 +34,7 @@ class Delayed:
         return await self.tool.run(args, workspace)
 
 def recipe():
-    return replace(smoke(), rollout=replace(smoke().rollout, tools=tuple(map(Delayed, BUILT_IN))))
+    return replace(smoke(), rollout=replace(smoke().rollout, tools=tuple(map(Delayed, smoke().rollout.tools))))
 """
 
 

@@ -85,21 +85,22 @@ class _Scorer:
         self._hidden = jax.lax.cond(weight.any(), lambda: forward(model, weights, tokens), lambda: unused)
 
     def logprobs(self, source: Any, weight: Any) -> _Logprobs:
-        return jax.lax.cond(
+        logits = jax.lax.cond(
             weight.any(),
-            lambda: jax.nn.log_softmax(logits_at(self._model, self._weights, self._hidden, source)),
+            lambda: logits_at(self._model, self._weights, self._hidden, source),
             lambda: jnp.zeros((*source.shape, self._model.architecture.vocab_size), jnp.float32),
         )
+        return jax.nn.log_softmax(logits)  # Outside, so that it is not fused with the product.
 
 
 def _chunk_sums(
     learn: LearnConfig, credit: CreditConfig, logits: _Logprobs, others: dict[str, _Logprobs], chunk: Any
 ) -> Metrics:
     logprobs = jax.nn.log_softmax(logits)
-    tempered = losses.pick(jax.nn.log_softmax(logits / chunk.temperature[..., None]), chunk.target)
+    tempered = losses.logprob(logits, chunk.target, chunk.temperature)
     log_ratio = jnp.where(chunk.sampled, tempered - chunk.logprob, 0.0)
 
-    per_entry = dict.fromkeys(("interleave", "retry", "follow", "verified"), -losses.pick(logprobs, chunk.target))
+    per_entry = dict.fromkeys(("interleave", "retry", "follow", "verified"), -losses.logprob(logits, chunk.target))
     per_entry |= {term.name: term.loss(logprobs, chunk.target) for term in credit.terms}
     if credit.reference_kl:
         per_entry["reference_kl"] = losses.kl(logprobs, others["reference_kl"])

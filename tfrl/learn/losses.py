@@ -1,12 +1,33 @@
 """The losses, for each entry. They see arrays of log-probabilities and never a model."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 
-def pick(logprobs: Float[Array, "*entries vocab"], target: Int[Array, "*entries"]) -> Float[Array, "*entries"]:
-    """The log-probability of each target. Its negative is the cross-entropy."""
-    return jnp.take_along_axis(logprobs, target[..., None], axis=-1)[..., 0]
+def logprob(
+    logits: Float[Array, "*entries vocab"], target: Int[Array, "*entries"], temperature: ArrayLike = 1.0
+) -> Float[Array, "*entries"]:
+    """The log-probability of each target. Its negative is the cross-entropy.
+
+    The target's logit is read before any arithmetic. That keeps XLA from fusing the product that made the logits with
+    the softmax's reductions, which on a CPU more than halves its speed.
+    """
+    cold = 1 / jnp.broadcast_to(temperature, target.shape)
+    return _pick(logits, target) * cold - jax.nn.logsumexp(logits * cold[..., None], axis=-1)
+
+
+@jax.custom_jvp
+def _pick(logits: Float[Array, "*entries vocab"], target: Int[Array, "*entries"]) -> Float[Array, "*entries"]:
+    return jnp.take_along_axis(logits, target[..., None], axis=-1)[..., 0]
+
+
+@_pick.defjvp
+def _pick_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Its transpose is a selection, which fuses with the softmax's gradient. That of a gather is a scatter."""
+    logits, target = primals
+    chosen = jnp.arange(logits.shape[-1]) == target[..., None]
+    return _pick(logits, target), jnp.where(chosen, tangents[0], 0).sum(axis=-1)
 
 
 def clipped_policy_gradient(

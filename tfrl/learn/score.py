@@ -14,7 +14,7 @@ from tfrl.credit.pack import Batch, Continuation, Entries, pack
 from tfrl.credit.tree import Tokens
 from tfrl.episode import Ids
 from tfrl.errors import InputError
-from tfrl.learn.losses import pick
+from tfrl.learn.losses import logprob
 from tfrl.model import device
 from tfrl.model.attention import tree_attention
 from tfrl.model.transformer import Hidden, Model, Weights
@@ -49,8 +49,8 @@ def score(model: Model, weights: Weights, batch: Batch, logit_chunk: int = 64) -
 
         def score_chunk(number: Array, found: Array) -> Array:
             chunk = take(chunks, number)
-            logits = logits_at(model, weights, hidden, chunk.source) / chunk.temperature[..., None]
-            return found.at[number].set(jnp.where(chunk.real, pick(jax.nn.log_softmax(logits), chunk.target), 0.0))
+            scores = logprob(logits_at(model, weights, hidden, chunk.source), chunk.target, chunk.temperature)
+            return found.at[number].set(jnp.where(chunk.real, scores, 0.0))
 
         found = jax.lax.fori_loop(0, count, score_chunk, jnp.zeros(chunks.real.shape, jnp.float32))
         rows, size = entries.real.shape

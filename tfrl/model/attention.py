@@ -1,7 +1,7 @@
 """Attention over a forest of tokens laid out depth first.
 
-The square of queries and keys is cut into tiles. One loop visits the tiles in which some query sees some key, with
-the running softmax of FlashAttention (Dao et al., 2022), and the backward pass forms each tile's scores again. So
+The square of queries and keys is cut into tiles. Each block of queries visits the blocks in which it sees some key,
+with the running softmax of FlashAttention (Dao et al., 2022), and the backward pass forms each tile's scores again. So
 memory is linear in a row's length, and the compiled program does not grow with it.
 """
 
@@ -22,9 +22,8 @@ _HIDDEN = -1e30  # Finite, so that a tile which a query cannot see gives no NaN.
 
 class _Tiles(NamedTuple):
     subtree_end: Int[Array, "blocks rows block"]
-    query: Int[Array, " tiles"]  # The block of queries ...
-    key: Int[Array, " tiles"]  # ... and of keys of each tile.
-    used: Int[Array, ""]  # Those after it are padding.
+    keys: Int[Array, "blocks blocks"]  # For each block of queries, the blocks of keys: first those that it sees, ...
+    seen: Int[Array, " blocks"]  # ... which are this many.
 
 
 def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128) -> Attend:
@@ -37,8 +36,7 @@ def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128) -> 
     end = end.reshape(rows, blocks, block).swapaxes(0, 1)
     index = jnp.arange(blocks)
     seen = (index <= index[:, None]) & (block * index[:, None] < end.max(axis=(1, 2)))
-    query, key = jnp.nonzero(seen, size=blocks * (blocks + 1) // 2)
-    tiles = _Tiles(end, query, key, seen.sum())
+    tiles = _Tiles(end, jnp.argsort(~seen, axis=1, stable=True), seen.sum(axis=1))
     return lambda layer, q, k, v: _attend(q, k, v, tiles)
 
 
@@ -68,7 +66,7 @@ def _scores(q: Array, k: Array, tiles: _Tiles, i: Array, j: Array) -> Float[Arra
     group = q.shape[-2] // block
     query = (i * block + jnp.arange(block * group) // group)[:, None]
     visible = (j * block + jnp.arange(block) <= query) & (query < tiles.subtree_end[j][:, None, None, :])
-    return jnp.where(visible, _product("rhqd,rhkd->rhqk", q[i], k[j]) * head_dim**-0.5, _HIDDEN)
+    return jnp.where(visible, _product("rhqd,rhkd->rhqk", q, k) * head_dim**-0.5, _HIDDEN)
 
 
 _Three = tuple[Array, Array, Array]
@@ -76,45 +74,54 @@ _Saved = tuple[Array, Array, Array, _Tiles, Array, Array]
 
 
 def _forward(q: Array, k: Array, v: Array, tiles: _Tiles) -> tuple[Array, _Saved]:
-    def visit(tile: Array, carry: _Three) -> _Three:
-        out, peak, total = carry
-        i, j = tiles.query[tile], tiles.key[tile]
-        scores = _scores(q, k, tiles, i, j)
-        new_peak = jnp.maximum(peak[i], scores.max(axis=-1, keepdims=True))
-        weight, decay = jnp.exp(scores - new_peak), jnp.exp(peak[i] - new_peak)
-        return (
-            _put(out, i, decay * out[i] + _product("rhqk,rhkd->rhqd", weight, v[j])),
-            _put(peak, i, new_peak),
-            _put(total, i, decay * total[i] + weight.sum(axis=-1, keepdims=True)),
-        )
+    def attend(block: tuple[Array, Array]) -> tuple[Array, Array]:
+        i, q = block
 
-    # The peak starts above the hidden scores, so they weigh exactly zero, and a tile that is visited only for the
-    # sake of another row changes no bit of this one.
-    column = (*q.shape[:-1], 1)
-    start = jnp.zeros(q.shape, jnp.float32), jnp.full(column, _HIDDEN / 2, jnp.float32), jnp.zeros(column, jnp.float32)
-    out, peak, total = jax.lax.fori_loop(0, tiles.used, visit, start)
-    out = (out / total).astype(q.dtype)
-    return out, (q, k, v, tiles, out, peak + jnp.log(total))
+        def visit(tile: Array, carry: _Three) -> _Three:
+            out, peak, total = carry
+            j = tiles.keys[i, tile]
+            scores = _scores(q, k[j], tiles, i, j)
+            new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
+            weight, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
+            out = decay * out + _product("rhqk,rhkd->rhqd", weight, v[j])
+            return out, new_peak, decay * total + weight.sum(axis=-1, keepdims=True)
+
+        # The peak starts above the hidden scores, so they weigh exactly zero, and a tile that is visited only for the
+        # sake of another row changes no bit of this one.
+        zeros = jnp.zeros((*q.shape[:-1], 1), jnp.float32)
+        start = jnp.zeros(q.shape, jnp.float32), zeros + _HIDDEN / 2, zeros
+        out, peak, total = jax.lax.fori_loop(0, tiles.seen[i], visit, start)
+        return (out / total).astype(q.dtype), peak + jnp.log(total)
+
+    out, log_total = jax.lax.map(attend, (jnp.arange(len(q)), q))
+    return out, (q, k, v, tiles, out, log_total)
 
 
 def _backward(saved: _Saved, d_out: Array) -> tuple[Array, Array, Array, None]:
     q, k, v, tiles, out, log_total = saved
-    baseline = jnp.sum(out.astype(jnp.float32) * d_out, axis=-1, keepdims=True)
 
-    def visit(tile: Array, carry: _Three) -> _Three:
-        d_q, d_k, d_v = carry
-        i, j = tiles.query[tile], tiles.key[tile]
-        weight = jnp.exp(_scores(q, k, tiles, i, j) - log_total[i])
-        d_scores = weight * (_product("rhqd,rhkd->rhqk", d_out[i], v[j]) - baseline[i]) * q.shape[-1] ** -0.5
-        return (
-            _put(d_q, i, d_q[i] + _product("rhqk,rhkd->rhqd", d_scores, k[j])),
-            _put(d_k, j, d_k[j] + _product("rhqk,rhqd->rhkd", d_scores, q[i])),
-            _put(d_v, j, d_v[j] + _product("rhqk,rhqd->rhkd", weight, d_out[i])),
-        )
+    def add_block(d_kv: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
+        i, q, out, log_total, d_out = block
+        baseline = jnp.sum(out.astype(jnp.float32) * d_out, axis=-1, keepdims=True)
 
-    start = jnp.zeros(q.shape, jnp.float32), jnp.zeros(k.shape, jnp.float32), jnp.zeros(v.shape, jnp.float32)
-    d_q, d_k, d_v = jax.lax.fori_loop(0, tiles.used, visit, start)
-    return d_q.astype(q.dtype), d_k.astype(k.dtype), d_v.astype(v.dtype), None
+        def visit(tile: Array, carry: _Three) -> _Three:
+            d_q, d_k, d_v = carry
+            j = tiles.keys[i, tile]
+            keys = k[j]
+            weight = jnp.exp(_scores(q, keys, tiles, i, j) - log_total)
+            d_scores = weight * (_product("rhqd,rhkd->rhqk", d_out, v[j]) - baseline) * q.shape[-1] ** -0.5
+            return (
+                d_q + _product("rhqk,rhkd->rhqd", d_scores, keys),
+                _put(d_k, j, d_k[j] + _product("rhqk,rhqd->rhkd", d_scores, q)),
+                _put(d_v, j, d_v[j] + _product("rhqk,rhqd->rhkd", weight, d_out)),
+            )
+
+        d_q, d_k, d_v = jax.lax.fori_loop(0, tiles.seen[i], visit, (jnp.zeros(q.shape, jnp.float32), *d_kv))
+        return (d_k, d_v), d_q.astype(q.dtype)
+
+    start = jnp.zeros(k.shape, jnp.float32), jnp.zeros(v.shape, jnp.float32)
+    (d_k, d_v), d_q = jax.lax.scan(add_block, start, (jnp.arange(len(q)), q, out, log_total, d_out))
+    return d_q, d_k.astype(k.dtype), d_v.astype(v.dtype), None
 
 
 def _put(blocks: Array, index: Array, value: Array) -> Array:

@@ -65,8 +65,7 @@ class Model:
         """In float32."""
         table = weights["params"]["embedding" if self.architecture.tied_embeddings else "head"]
         flat = hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype)
-        # On a CPU, a product that is fused with the softmax's reductions runs at less than half its speed.
-        logits = jax.lax.optimization_barrier(_project(flat, table, jnp.float32))
+        logits = _project(flat, table, jnp.float32)
         if self.known_ids not in (None, len(table)):
             logits = jnp.where(jnp.arange(len(table)) < self.known_ids, logits, UNKNOWN_LOGIT)
         return logits.reshape(*hidden.shape[:-1], len(table))

@@ -38,8 +38,9 @@ class StepConfig:
     feedback: bool = False  # A teacher scores every completion after its prompt's hint, and the KL is trained.
     matmul_size: int = 4096
     sampler: SamplerConfig = field(default_factory=lambda: SamplerConfig(context=512, cache_tokens=2048))
-    batch: BatchShape = field(default_factory=lambda: BatchShape(row_tokens=896))  # A group's tree has 888 tokens.
-    learn: LearnConfig = field(default_factory=LearnConfig)
+    # A group's tree has 888 tokens, and 920 with its hint.
+    batch: BatchShape = field(default_factory=lambda: BatchShape(row_tokens=896, teacher_tokens=928))
+    learn: LearnConfig = field(default_factory=lambda: LearnConfig(logit_chunk=256))
 
     def __post_init__(self) -> None:
         for name in ("steps", "matmul_size"):
