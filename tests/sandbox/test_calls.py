@@ -37,25 +37,23 @@ def plain(backend, script, program=EXECUTE, files=None, **limits):
     return asyncio.run(cold.call(backend, program, files or {}, Limits(**limits), script.encode()))
 
 
-def runners(backend):
-    """The process that forks, for each runner of the backend."""
-    ours = [one for one in psutil.Process().children(recursive=True) if _runs_in(one, backend)]
-    return [one for one in ours if one.parent() not in ours]
+@pytest.fixture
+def runners():
+    """Finds the process that forks, for each runner that this test started. Other tests' backends may still be warm."""
+    earlier = set(psutil.Process().children(recursive=True))
+
+    def runners():
+        ours = [one for one in set(psutil.Process().children(recursive=True)) - earlier if _is_runner(one)]
+        return sorted((one for one in ours if one.parent() not in [*ours, *earlier]), key=lambda one: one.pid)
+
+    return runners
 
 
-def _runs_in(process, backend):
+def _is_runner(process):
     try:
-        started = process.cmdline()[1:] == list(cold.runner()[1:])
-        wrapped = any(backend.scratch.path in " ".join(one.cmdline()) for one in process.parents())
-        return started and (wrapped or backend.name != "bubblewrap")
+        return process.cmdline()[1:] == list(cold.runner()[1:])
     except psutil.Error:
         return False
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_runner():
-    if psutil.Process().children():
-        gc.collect()
 
 
 INTERPRETER = """
@@ -74,7 +72,7 @@ import asyncio, shutil, subprocess, tempfile, threading
 thread = threading.Thread(target=print, args=["thread"])
 thread.start(), thread.join(), asyncio.run(asyncio.sleep(0))
 with tempfile.TemporaryDirectory() as folder:
-    os.rename(shutil.copy("d/a", folder), "moved")
+    shutil.move(shutil.copy("d/a", folder), "moved")
 with subprocess.Popen(["sleep", "9"]) as child:
     child.kill()
 print(child.returncode, subprocess.check_output(["cat", "moved"]))
@@ -91,6 +89,7 @@ def test_a_warm_call_equals_a_cold_one(backend):
         ("os.write(report, bytes(1 << 21))", {"disk_mb": 1}, Result(0, b"", None, bytes(1 << 21))),
         ("raise SystemExit(4)" + " " * 300_000, {}, Result(4, b"")),
         (HONEST, {}, Result(0, b"thread\n-9 b'a'\n")),
+        ("os.rename('d/a', 'moved')", {}, None),
         ("1 / 0", {}, None),
         (PROCESS, {"cpu_seconds": 7}, None),
     ):
@@ -288,9 +287,9 @@ def test_no_process_outlives_its_call_or_its_cancellation(backend, sleepers):
 
 
 @pytest.mark.parametrize("generations", [0, 1], ids=["runner", "warden"])
-def test_a_kill_from_outside_fails_one_call_at_most(backend, sleepers, generations):
+def test_a_kill_from_outside_fails_one_call_at_most(backend, runners, sleepers, generations):
     def kill():
-        (runner,) = runners(backend)
+        (runner,) = runners()
         outermost = next(one for one in runner.parents() if one.ppid() == os.getpid())
         [runner, *runner.parents()][generations].kill()
         return outermost
@@ -307,11 +306,11 @@ def test_a_kill_from_outside_fails_one_call_at_most(backend, sleepers, generatio
     assert warm(backend, "print(2)").output == b"2\n"
 
 
-def test_runners_are_bounded_and_end_with_their_backend(backend):
+def test_runners_are_bounded_and_end_with_their_backend(backend, runners):
     own = LocalBackend(backend.isolation, workers=1)
     for number in range(6):
         assert warm(own, "", Program((("p", f"def main(report): print({number})"),))).output == b"%d\n" % number
-    assert len(alive := runners(own)) == 4
+    assert len(alive := runners()) == 4
     scratch = own.scratch.path
     del own
     gc.collect()
@@ -349,23 +348,24 @@ def _runs(process):
         return False
 
 
-def test_calls_from_any_thread_respect_the_workers_and_leak_nothing(backend):
+def test_calls_from_any_thread_respect_the_workers_and_leak_nothing(backend, runners):
     async def several(count, script):
         calls = (backend.call(EXECUTE, {"d/a": b"%d" % n}, Limits(), script.encode()) for n in range(count))
         return [result.output for result in await asyncio.gather(*calls)]
 
     def census():
-        wardens = [runner.parent() for runner in runners(backend)]
+        wardens = [runner.parent() for runner in runners()]
         readable = wardens if os.getuid() == 0 else []
         files = sorted(Path(backend.scratch.path).rglob("*"))
-        return wardens, [one.num_fds() for one in (psutil.Process(), *readable)], files, threading.active_count()
+        return wardens, [one.num_fds() for one in readable], files, threading.active_count()
 
     script = "import time; print(time.time()); time.sleep(0.2); print(time.time())"
     spans = [[float(line) for line in output.split()] for output in asyncio.run(several(4, script))]
     assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= 2
-    before = census()
+    before, descriptors = census(), psutil.Process().num_fds()
     with ThreadPoolExecutor(2) as threads:
         outputs = list(threads.map(asyncio.run, [several(100, "print(open('d/a').read())") for _ in range(3)]))
     assert outputs == [[b"%d\n" % number for number in range(100)]] * 3
     assert census() == before and len(before[0]) == 2
-    assert all(len(runner.children(recursive=True)) <= 1 for runner in runners(backend))
+    assert psutil.Process().num_fds() <= descriptors  # A collection may close some of an earlier test's.
+    assert all(len(runner.children(recursive=True)) <= 1 for runner in runners())

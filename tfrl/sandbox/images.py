@@ -120,7 +120,7 @@ class Images:
         container = outside.container(folder)
         try:
             job = {**outside.job(), **dataclasses.asdict(Limits()), "stdin": b""}
-            job["environ"] = {**job["environ"], "HOME": "/tmp"}  # type: ignore[dict-item]
+            job["environ"] = {**job["environ"], "HOME": "/tmp"}
             job["argv"] = ["sh", "-c", _SURVEY, "sh", environment.folder, environment.commit]
             result = container.launch(job).run()
             if result.exit_status == _NO_FOLDER:

@@ -134,7 +134,7 @@ class Standby(_Warden):
         return loaded
 
     def call(self, limits: Mapping[str, Any], request: bytes) -> Result:
-        result, untouched = self._ask(marshal.dumps(marshal.dumps((limits, request))), limits["wall_seconds"])
+        result, untouched = self._ask(marshal.dumps(marshal.dumps((dict(limits), request))), limits["wall_seconds"])
         if not untouched:
             self.cancel()
         return Result(*result)
