@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +12,15 @@ from tfrl.tasks.task import Task
 def compilation_cache(tmp_path_factory):
     """The commands that tests start share one, which is not the user's."""
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def docker_socket():
+    """Docker's client is never aimed at the machine's own engine."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("DOCKER_CONTEXT", raising=False)
+        patch.setenv("DOCKER_HOST", f"unix://{folder}/socket")
+        yield Path(folder, "socket")
 
 
 @pytest.fixture(scope="session")

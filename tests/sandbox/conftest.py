@@ -3,9 +3,7 @@ import functools
 import os
 import shutil
 import subprocess
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 import pytest
@@ -39,15 +37,6 @@ class Blocking:
 
     def python(self, script):
         return self.run(["python", "-c", script])
-
-
-@pytest.fixture(scope="module", autouse=True)
-def docker_socket():
-    """Docker's client is never aimed at the machine's own engine."""
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.delenv("DOCKER_CONTEXT", raising=False)
-        patch.setenv("DOCKER_HOST", f"unix://{folder}/socket")
-        yield Path(folder, "socket")
 
 
 @pytest.fixture(scope="module")

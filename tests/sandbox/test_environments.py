@@ -84,6 +84,19 @@ def test_submodules_and_subfolders_are_taken_at_their_commit(tmp_path):
 
 
 @once
+def test_times_do_not_show_which_python_file_was_patched(backend, tmp_path):
+    put(tmp_path, dict.fromkeys(("a/bug.py", "b/fine.py", "b/gone.py", "fast.c"), ""))
+    environment, times = Environment(folder=str(tmp_path)), "stat -c %y a a/bug.py b"
+    plain = start(backend, environment)
+    box = start(backend, environment, {"a/bug.py": b"1", "b/gone.py": None, "fast.c": b"1"})
+    assert box.bash(times) == plain.bash(times)
+    assert box.bash("find * -newer b/fine.py -type f").output == b"fast.c\n"
+    assert box.files() == {"a/bug.py": b"1", "b/fine.py": b"", "fast.c": b"1"}
+    plain.close()
+    box.close()
+
+
+@once
 def test_a_workspace_keeps_modes_and_links_and_takes_files_over_them(backend, tmp_path):
     put(tmp_path, {"run": "#!/bin/sh\necho ran $NAME", "gone": ""})
     (tmp_path / "run").chmod(0o755)

@@ -48,7 +48,7 @@ def run():
     try:
         for name in ("tfrl", "tests/sandbox"):
             shutil.copytree(checkout / name, home / name, ignore=shutil.ignore_patterns("__pycache__"))
-        for name in ("pyproject.toml", "tests/images.py"):
+        for name in ("pyproject.toml", "tests/conftest.py", "tests/images.py"):
             shutil.copy(checkout / name, home / name)
         for file in (file for name in _PACKAGES for file in importlib.metadata.files(name)):
             if ".." not in file.parts and file.suffix != ".pyc":

@@ -4,6 +4,7 @@ An entry counts as untouched while its inode and change time are those that it h
 set a change time, and none runs while the host looks.
 """
 
+import contextlib
 import mmap
 import os
 import stat
@@ -52,6 +53,14 @@ class Copy:
         if self._template:
             workspace.copy(self._template.root, self._root)
             self._stamp(self._template.paths)
+
+    def backdate(self, paths: Iterable[str]) -> None:
+        """Gives entries, and the folders above them, the times that they have in the template."""
+        if self._template:
+            for path in _with_parents(paths) & self._stamps.keys():
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    old = os.lstat(f"{self._template.root}/{path}")
+                    os.utime(f"{self._root}/{path}", ns=(old.st_atime_ns, old.st_mtime_ns), follow_symlinks=False)
 
     def files(self, limits: Limits) -> dict[str, bytes]:
         untouched = self._untouched()
