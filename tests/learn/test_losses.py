@@ -57,8 +57,8 @@ class Unigram:
     def hidden(self, weights, tokens, position, attend, remat):
         return jnp.ones((*tokens.shape, 1))
 
-    def logits(self, weights, hidden):
-        return hidden * weights["logits"]
+    def logits_by_id(self, weights, hidden):
+        return jnp.moveaxis(hidden * weights["logits"], -1, 0)
 
     def split(self, weights):
         return weights, {}
@@ -77,7 +77,7 @@ class Unlikelihood:
         return 3.0 * any(note.fault for note in feedback)
 
     def loss(self, logprobs, target):
-        return -jnp.log1p(-jnp.exp(losses.logprob(logprobs, target)))
+        return -jnp.log1p(-jnp.exp(jnp.take_along_axis(logprobs, target[..., None], -1)[..., 0]))
 
 
 def test_each_term_by_hand(setting):

@@ -128,7 +128,7 @@ def test_with_remat_memory_holds_about_one_layer(source):
     def loss(weights, row):
         return model.hidden(weights, row, row, lambda layer, q, k, v: q, remat=True).std()
 
-    compiled = jax.jit(jax.grad(loss), compiler_options=device.compiler_options(True)).lower(weights, row).compile()
+    compiled = jax.jit(jax.grad(loss), compiler_options=device.compiler_options()).lower(weights, row).compile()
     gate = 2048 * 4096 * 4
     assert compiled.memory_analysis().temp_size_in_bytes < 12 * gate  # Holding every layer takes over 25.
 

@@ -22,7 +22,7 @@ from tfrl.model.transformer import Hidden, Model, Weights
 
 Metrics = dict[str, Array]
 Params = dict[str, Weights]
-_Logprobs = Float[Array, "rows entries vocab"]
+_Logprobs = Float[Array, "vocab rows entries"]
 _COUNTS = ("clipped", "policy_entries", "gap", "sampled_entries")
 
 
@@ -88,20 +88,20 @@ class _Scorer:
         logits = jax.lax.cond(
             weight.any(),
             lambda: logits_at(self._model, self._weights, self._hidden, source),
-            lambda: jnp.zeros((*source.shape, self._model.architecture.vocab_size), jnp.float32),
+            lambda: jnp.zeros((self._model.architecture.vocab_size, *source.shape), jnp.float32),
         )
-        return jax.nn.log_softmax(logits)  # Outside, so that it is not fused with the product.
+        return jax.nn.log_softmax(logits, axis=0)  # Outside, so that it is not fused with the product.
 
 
 def _chunk_sums(
     learn: LearnConfig, credit: CreditConfig, logits: _Logprobs, others: dict[str, _Logprobs], chunk: Any
 ) -> Metrics:
-    logprobs = jax.nn.log_softmax(logits)
+    logprobs = jax.nn.log_softmax(logits, axis=0)
     tempered = losses.logprob(logits, chunk.target, chunk.temperature)
     log_ratio = jnp.where(chunk.sampled, tempered - chunk.logprob, 0.0)
 
     per_entry = dict.fromkeys(("interleave", "retry", "follow", "verified"), -losses.logprob(logits, chunk.target))
-    per_entry |= {term.name: term.loss(logprobs, chunk.target) for term in credit.terms}
+    per_entry |= {term.name: term.loss(jnp.moveaxis(logprobs, 0, -1), chunk.target) for term in credit.terms}
     if credit.reference_kl:
         per_entry["reference_kl"] = losses.kl(logprobs, others["reference_kl"])
     if credit.distill:

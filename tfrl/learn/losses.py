@@ -1,4 +1,4 @@
-"""The losses, for each entry. They see arrays of log-probabilities and never a model."""
+"""The losses, for each entry. They see arrays with the vocabulary first, and never a model."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 
 def logprob(
-    logits: Float[Array, "*entries vocab"], target: Int[Array, "*entries"], temperature: ArrayLike = 1.0
+    logits: Float[Array, "vocab ..."], target: Int[Array, "*entries"], temperature: ArrayLike = 1.0
 ) -> Float[Array, "*entries"]:
     """The log-probability of each target. Its negative is the cross-entropy.
 
@@ -14,20 +14,20 @@ def logprob(
     the softmax's reductions, which on a CPU more than halves its speed.
     """
     cold = 1 / jnp.broadcast_to(temperature, target.shape)
-    return _pick(logits, target) * cold - jax.nn.logsumexp(logits * cold[..., None], axis=-1)
+    return _pick(logits, target) * cold - jax.nn.logsumexp(logits * cold, axis=0)
 
 
 @jax.custom_jvp
-def _pick(logits: Float[Array, "*entries vocab"], target: Int[Array, "*entries"]) -> Float[Array, "*entries"]:
-    return jnp.take_along_axis(logits, target[..., None], axis=-1)[..., 0]
+def _pick(logits: Float[Array, "vocab ..."], target: Int[Array, "*entries"]) -> Float[Array, "*entries"]:
+    return jnp.take_along_axis(logits, target[None], axis=0)[0]
 
 
 @_pick.defjvp
 def _pick_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Its transpose is a selection, which fuses with the softmax's gradient. That of a gather is a scatter."""
     logits, target = primals
-    chosen = jnp.arange(logits.shape[-1]) == target[..., None]
-    return _pick(logits, target), jnp.where(chosen, tangents[0], 0).sum(axis=-1)
+    chosen = jax.lax.broadcasted_iota(target.dtype, logits.shape, 0) == target
+    return _pick(logits, target), jnp.where(chosen, tangents[0], 0).sum(axis=0)
 
 
 def clipped_policy_gradient(
@@ -49,10 +49,11 @@ def is_clipped(
     return ((advantage > 0) & (ratio > 1 + high)) | ((advantage < 0) & (ratio < 1 - low))
 
 
-def kl(p: Float[Array, "*entries vocab"], q: Float[Array, "*entries vocab"]) -> Float[Array, "*entries"]:
+def kl(p: Float[Array, "vocab ..."], q: Float[Array, "vocab ..."]) -> Float[Array, "*entries"]:
     """KL(p || q) between log-probabilities, exact over the vocabulary.
 
     With the teacher as `p` (forward), the gradient does not vanish for a token that the student never tries. With the
     student as `p` (reverse), the student settles on one of the teacher's modes.
     """
-    return jnp.sum(jnp.exp(p) * (p - q), axis=-1)
+    # As a product: on a CPU, a sum that is fused with its terms is several times slower.
+    return jnp.tensordot(jnp.ones(len(p), p.dtype), jnp.exp(p) * (p - q), 1, precision="highest")

@@ -67,8 +67,8 @@ def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False)
     return model.hidden(weights, ids, position, attend, remat=remat)
 
 
-def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "rows entries vocab"]:
-    return model.logits(weights, jnp.take_along_axis(hidden, source[..., None], axis=1))
+def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "vocab rows entries"]:
+    return model.logits_by_id(weights, jnp.take_along_axis(hidden, source[..., None], axis=1))
 
 
 def into_chunks(entries: Entries, size: int) -> tuple[Entries, Int[Array, ""]]:

@@ -24,7 +24,7 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
     optimizer or teacher.
     """
 
-    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(learn.remat))
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options())
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         metrics, gradient = loss_and_gradient(model, learn, credit, state, batch)
         grad_norm = optax.tree.norm(gradient)

@@ -16,7 +16,7 @@ class Choices:
     cache_tile: int  # Blocks of the cache that a window reads at once.
 
 
-_CPU = Choices(few_rows=32, attention_block=128, decode_window=8, prefill_window=32, cache_tile=128)
+_CPU = Choices(few_rows=32, attention_block=128, decode_window=4, prefill_window=32, cache_tile=128)
 _ACCELERATOR = Choices(few_rows=0, attention_block=512, decode_window=32, prefill_window=128, cache_tile=512)
 
 
@@ -24,8 +24,12 @@ def choices() -> Choices:
     return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
 
 
-def compiler_options(remat: bool) -> dict[str, str]:
-    """For `jax.jit`. Without them, JAX 0.10 on a CPU recomputes all layers before it frees any."""
-    if remat and jax.default_backend() == "cpu" and jax.__version_info__ < (0, 12):
-        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return {}
+def compiler_options() -> dict[str, str]:
+    """For the `jax.jit` of a gradient."""
+    options = {}
+    if jax.default_backend() == "cpu":
+        if jax.__version_info__ < (0, 12):  # With remat, it would recompute all layers before it frees any.
+            options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+        if jax.__version_info__ < (0, 11):  # Eigen gets the products: YNNPACK runs attention's at one core's speed.
+            options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
+    return options

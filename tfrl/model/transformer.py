@@ -63,12 +63,15 @@ class Model:
 
     def logits(self, weights: Weights, hidden: Float[Array, "... hidden"]) -> Float[Array, "... vocab"]:
         """In float32."""
+        return jnp.moveaxis(self.logits_by_id(weights, hidden), 0, -1)
+
+    def logits_by_id(self, weights: Weights, hidden: Float[Array, "*tokens hidden"]) -> Float[Array, "vocab ..."]:
+        """With the vocabulary first, the form in which a CPU computes them and their gradient fastest."""
         table = weights["params"]["embedding" if self.architecture.tied_embeddings else "head"]
-        flat = hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype)
-        logits = _project(flat, table, jnp.float32)
+        logits = _streamed(hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype), table, jnp.float32)
         if self.known_ids not in (None, len(table)):
-            logits = jnp.where(jnp.arange(len(table)) < self.known_ids, logits, UNKNOWN_LOGIT)
-        return logits.reshape(*hidden.shape[:-1], len(table))
+            logits = jnp.where(jnp.arange(len(table))[:, None] < self.known_ids, logits, UNKNOWN_LOGIT)
+        return logits.reshape(len(table), *hidden.shape[:-1])
 
     def split(self, weights: Weights) -> tuple[Weights, Weights]:
         """The weights that are trained, and those that are frozen."""
@@ -176,7 +179,7 @@ class _Linear(nn.Module):
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> list[Float[Array, "tokens _width"]]:
         """One output for each part."""
-        y = _project(x, self.get_variable("params", "kernel"), x.dtype)
+        y = _project(x, self.get_variable("params", "kernel"))
         if self.projection.bias:
             y += self.get_variable("params", "bias").astype(x.dtype)
         names, widths = zip(*self.projection.parts, strict=True)
@@ -189,14 +192,19 @@ class _Linear(nn.Module):
 
 
 def _project(
-    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"], dtype: Any
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"]
 ) -> Float[Array, "tokens outputs"]:
-    kernel = kernel.astype(x.dtype)
-    if len(x) > device.choices().few_rows:
-        return jax.lax.dot_general(x, kernel, (((1,), (1,)), ((), ())), preferred_element_type=dtype)
-    # The right operand is the one that gets packed. The barriers keep XLA from swapping the two back.
+    if len(x) <= device.choices().few_rows:
+        return _streamed(x, kernel, x.dtype).T
+    return jax.lax.dot_general(x, kernel.astype(x.dtype), (((1,), (1,)), ((), ())))
+
+
+def _streamed(
+    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"], dtype: Any
+) -> Float[Array, "outputs tokens"]:
+    """The right operand is the one that gets packed. The barriers keep XLA from swapping the two back."""
     hold = jax.lax.optimization_barrier
-    return hold(jnp.matmul(kernel, hold(x.T), preferred_element_type=dtype)).T
+    return hold(jnp.matmul(kernel.astype(x.dtype), hold(x.T), preferred_element_type=dtype))
 
 
 @jax.jit  # Traced once for all layers.

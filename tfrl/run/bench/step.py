@@ -37,7 +37,9 @@ class StepConfig:
     steps: int = 3  # Measured, after one that compiles.
     feedback: bool = False  # A teacher scores every completion after its prompt's hint, and the KL is trained.
     matmul_size: int = 4096
-    sampler: SamplerConfig = field(default_factory=lambda: SamplerConfig(context=512, cache_tokens=2048))
+    sampler: SamplerConfig = field(
+        default_factory=lambda: SamplerConfig(context=512, cache_tokens=2048, prefill_tokens=384)
+    )
     # A group's tree has 888 tokens, and 920 with its hint.
     batch: BatchShape = field(default_factory=lambda: BatchShape(row_tokens=896, teacher_tokens=928))
     learn: LearnConfig = field(default_factory=lambda: LearnConfig(logit_chunk=256))
