@@ -1,9 +1,11 @@
 """Finds tasks that would teach the wrong thing: the reference fails, the start passes, or the tests are flaky."""
 
+import ast
 import time
 from collections.abc import Mapping
 
 from tfrl.sandbox.protocol import Backend, Limits
+from tfrl.tasks.formats.function import parse
 from tfrl.tasks.stage import Stage, stage
 from tfrl.tasks.task import Task, Verdict
 
@@ -11,15 +13,44 @@ REPEATS = 12  # A test that passes on the toss of a coin gets through one time i
 
 _FEW_REPEATS = 3
 _PATIENCE_SECONDS = 20.0
+_STEADY_MODULES = frozenset(
+    [
+        "bisect",
+        "cmath",
+        "collections",
+        "copy",
+        "dataclasses",
+        "decimal",
+        "enum",
+        "fractions",
+        "functools",
+        "hashlib",
+        "heapq",
+        "itertools",
+        "json",
+        "math",
+        "operator",
+        "pytest",
+        "re",
+        "statistics",
+        "string",
+        "typing",
+        "unittest",
+    ]
+)
+_UNSTEADY_NAMES = frozenset({"__import__", "eval", "exec", "hash", "id", "importorskip", "object", "open"})
 
 
 async def find_fault(backend: Backend, task: Task, limits: Limits, repeats: int | None = None) -> str:
     """Why the task is invalid, or "" if it is valid. Raises as `stage` does.
 
-    The reference runs `repeats` times. By default that is `REPEATS`, or as few as three for slow tests.
+    The reference runs `repeats` times. By default that is `REPEATS`, or as few as three for tests that are slow or
+    have no source of chance.
     """
     staged = await stage(backend, task, limits)
     solution = staged.solution()
+    if repeats is None and _has_no_source_of_chance(staged.task):
+        repeats = _FEW_REPEATS
     if solution is not None:
         reference = await _first_and_other(staged, solution, repeats, by_test=False)
         if len(reference) > 1:
@@ -32,6 +63,22 @@ async def find_fault(backend: Backend, task: Task, limits: Limits, repeats: int 
     if len(start) > 1:
         return _flaky("the start", *start)
     return "the start already passes" if start[0].passed else ""
+
+
+def _has_no_source_of_chance(task: Task) -> bool:
+    """Whether its code keeps away from random numbers, clocks, threads, files and addresses, as far as names show."""
+    if task.environment or task.test_command:
+        return False
+    sources = [pair for files in (task.files, task.hidden_tests, task.reference or {}) for pair in files.items()]
+    steady = _STEADY_MODULES | {path.partition("/")[0].removesuffix(".py") for path, _ in sources}
+    for statements in (parse(text) for path, text in sources if path.endswith(".py")):
+        for node in ast.walk(ast.Module(statements or [], [])):
+            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+            modules += [node.module or ""] if isinstance(node, ast.ImportFrom) and not node.level else []
+            name = node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
+            if name in _UNSTEADY_NAMES or any(module.partition(".")[0] not in steady for module in modules):
+                return False
+    return True
 
 
 async def _first_and_other(
