@@ -13,31 +13,8 @@ REPEATS = 12  # A test that passes on the toss of a coin gets through one time i
 
 _FEW_REPEATS = 3
 _PATIENCE_SECONDS = 20.0
-_STEADY_MODULES = frozenset(
-    [
-        "bisect",
-        "cmath",
-        "collections",
-        "copy",
-        "dataclasses",
-        "decimal",
-        "enum",
-        "fractions",
-        "functools",
-        "hashlib",
-        "heapq",
-        "itertools",
-        "json",
-        "math",
-        "operator",
-        "pytest",
-        "re",
-        "statistics",
-        "string",
-        "typing",
-        "unittest",
-    ]
-)
+_STEADY_MODULES = """bisect cmath collections copy dataclasses decimal enum fractions functools hashlib heapq itertools
+json math operator pytest re statistics string typing unittest"""
 _UNSTEADY_NAMES = frozenset({"__import__", "eval", "exec", "hash", "id", "importorskip", "object", "open"})
 
 
@@ -70,7 +47,7 @@ def _has_no_source_of_chance(task: Task) -> bool:
     if task.environment or task.test_command:
         return False
     sources = [pair for files in (task.files, task.hidden_tests, task.reference or {}) for pair in files.items()]
-    steady = _STEADY_MODULES | {path.partition("/")[0].removesuffix(".py") for path, _ in sources}
+    steady = {*_STEADY_MODULES.split(), *(path.partition("/")[0].removesuffix(".py") for path, _ in sources)}
     for statements in (parse(text) for path, text in sources if path.endswith(".py")):
         for node in ast.walk(ast.Module(statements or [], [])):
             modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
