@@ -2,7 +2,7 @@
 
     .venv/bin/python experiments/quickstart.py
 
-It resumes, and takes up the workdir of `make quickstart`.
+It resumes, and takes up the workdir of `make quickstart`. A recipe that --recipes leaves out keeps its stored figures.
 """
 
 import json
@@ -26,6 +26,7 @@ _RECIPES = {
     "quickstart_interleaved": "interleaved feedback",
     "quickstart_outcome_only": "outcome only (GRPO)",
 }
+_CHOSEN = flags.DEFINE_list("recipes", list(_RECIPES), "The recipes to run.")
 
 
 def figures(workdir: Workdir) -> dict[str, Any]:
@@ -53,17 +54,21 @@ def figures(workdir: Workdir) -> dict[str, Any]:
 
 
 def main(argv: Sequence[str]) -> None:
-    results, curves = {}, {}
+    path, curves = _RESULTS / "quickstart.json", {}
+    results = json.loads(path.read_text()) if path.exists() else {}
+    results = results if results.get("seed") == _SEED.value else {"seed": _SEED.value}
     for recipe, label in _RECIPES.items():
-        workdir = Workdir(Path(_RUNS.value) / f"{recipe}-{_SEED.value}")
-        config = load_recipe(recipe, [f"seed={_SEED.value}"])
-        if not workdir.evaluation(config.steps):
-            train(config, workdir.path)
-        results[recipe] = figures(workdir)
-        curves[label] = [(summary["episodes"], summary["pass_at_1"]) for summary in workdir.evaluations()]
+        if recipe in _CHOSEN.value or recipe not in results:
+            workdir = Workdir(Path(_RUNS.value) / f"{recipe}-{_SEED.value}")
+            config = load_recipe(recipe, [f"seed={_SEED.value}"])
+            if not workdir.evaluation(config.steps):
+                train(config, workdir.path)
+            results[recipe] = figures(workdir)
+        solved, tasks = results[recipe]["solved_by_episodes"], results[recipe]["heldout_tasks"]
+        curves[label] = [(int(episodes), count / tasks) for episodes, count in solved.items()]
     chart = line_chart(curves, "Held-out repairs, without hints", "training episodes", "tasks solved", percent=True)
     (_RESULTS / "quickstart.svg").write_text(chart)
-    (_RESULTS / "quickstart.json").write_text(json.dumps({"seed": _SEED.value, **results}, indent=2) + "\n")
+    path.write_text(json.dumps(results, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,16 @@
 """Decides whether a config may continue a workdir, and from what state."""
 
-import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from tfrl import config as configs
 from tfrl.errors import InputError, RunError
 from tfrl.learn.checkpoint import Checkpoints
 from tfrl.learn.state import TrainState, init_state, params_sha256
 from tfrl.model.transformer import Weights
+from tfrl.run.changes import changed_fields
 from tfrl.run.config import RunConfig
 from tfrl.run.setup import Setup
 from tfrl.tasks.files import digest
@@ -25,19 +24,8 @@ _EXECUTION = (
     "keep_checkpoints",
     "keep_episode_steps",
     "batch",
-    "feedback.deadline_seconds",
     "learn.remat",
     "learn.logit_chunk",
-    "rollout.episodes_at_once",
-    "rollout.wait_seconds",
-    "sampler.slots",
-    "sampler.cache_tokens",
-    "sampler.prefill_tokens",
-    "sandbox.backend",
-    "sandbox.workers",
-    "sandbox.warm",
-    "sandbox.limits.cpu_seconds",
-    "sandbox.limits.wall_seconds",
 )
 _PINNED = {
     "tasks": "the content of tasks",
@@ -47,16 +35,7 @@ _PINNED = {
 
 
 def check_config(workdir: Workdir, config: RunConfig) -> None:
-    stored = workdir.read_config()
-    # So that a field which the stored config predates reads as its default. A plug-in that is gone shows below.
-    with contextlib.suppress(InputError):
-        stored = configs.to_json(configs.from_json(RunConfig, stored))
-    changed = [
-        f"{name} ({old!r} -> {new!r})"
-        for name, old, new in configs.differences(stored, configs.to_json(config))
-        if not any(name == free or name.startswith(f"{free}.") for free in _EXECUTION)
-    ]
-    if changed:
+    if changed := changed_fields(workdir.read_config(), config, _EXECUTION):
         raise _refusal(workdir, ", ".join(changed))
 
 

@@ -21,27 +21,14 @@ from tfrl import config as configs
 from tfrl import storage
 from tfrl.episode import Episode, Feedback
 from tfrl.errors import InputError
+from tfrl.run.changes import changed_fields
 from tfrl.run.evaluation.config import EvalConfig
 from tfrl.workdir import FORMAT_VERSION
 
 _SHARD = 1000
 _HEADER, _PARTS, _EPISODES, _SUMMARY = "evaluation.json", "parts", "episodes.jsonl", "summary.json"
 # They say how an evaluation is carried out, or are pinned in another form.
-_FREE = (
-    "feedback.deadline_seconds",
-    "remote",
-    "rollout.episodes_at_once",
-    "rollout.sampling.temperature",
-    "rollout.wait_seconds",
-    "sampler.slots",
-    "sampler.cache_tokens",
-    "sampler.prefill_tokens",
-    "sandbox.backend",
-    "sandbox.workers",
-    "sandbox.warm",
-    "sandbox.limits.cpu_seconds",
-    "sandbox.limits.wall_seconds",
-)
+_FREE = ("remote", "rollout.sampling.temperature")
 
 
 @dataclass(frozen=True)
@@ -65,17 +52,11 @@ class Records:
     def check(self, pins: Mapping[str, str], config: EvalConfig) -> None:
         """Refuses to mix episodes of different settings. `pins` may leave out what is not known yet."""
         header = self._header() or {}
-        stored = header.get("config", {})
-        # So that a field which the stored config predates reads as its default. A plug-in that is gone shows below.
-        with contextlib.suppress(InputError):
-            stored = configs.to_json(configs.from_json(EvalConfig, stored))
-        pinned = {name: header.get(name) for name in pins}
-        changes = configs.differences(pinned, dict(pins)) + configs.differences(stored, configs.to_json(config))
         changed = [
-            "the tasks" if name == "tasks" else f"{name} ({old!r} -> {new!r})"
-            for name, old, new in changes
-            if not any(name == free or name.startswith(f"{free}.") for free in _FREE)
-        ]
+            "the tasks" if name == "tasks" else f"{name} ({header.get(name)!r} -> {pin!r})"
+            for name, pin in pins.items()
+            if header.get(name) != pin
+        ] + changed_fields(header.get("config", {}), config, _FREE)
         if changed and self._has_results():
             raise InputError(
                 f"cannot resume {self.path}, because this changed: {', '.join(changed)}. Give another --out"

@@ -1,0 +1,35 @@
+"""Finds the settings that differ from those that a run or an evaluation was started with."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from tfrl import config as configs
+from tfrl.errors import InputError
+
+# They say how episodes are carried out, and not what comes of them.
+_EXECUTION = (
+    "feedback.deadline_seconds",
+    "rollout.episodes_at_once",
+    "rollout.wait_seconds",
+    "sampler.slots",
+    "sampler.cache_tokens",
+    "sampler.prefill_tokens",
+    "sandbox.backend",
+    "sandbox.workers",
+    "sandbox.warm",
+    "sandbox.limits.cpu_seconds",
+    "sandbox.limits.wall_seconds",
+)
+
+
+def changed_fields(stored: dict[str, Any], config: Any, free: Sequence[str]) -> list[str]:
+    """Each with its two values. Fields of execution, and those in or below `free`, may change."""
+    # So that a field which the stored config predates reads as its default. A plug-in that is gone shows below.
+    with contextlib.suppress(InputError):
+        stored = configs.to_json(configs.from_json(type(config), stored))
+    return [
+        f"{name} ({old!r} -> {new!r})"
+        for name, old, new in configs.differences(stored, configs.to_json(config))
+        if not any(f"{name}.".startswith(f"{each}.") for each in (*_EXECUTION, *free))
+    ]
