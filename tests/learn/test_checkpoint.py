@@ -135,3 +135,11 @@ def test_another_state_or_format_is_refused_and_not_set_aside(setting, folder, m
     with pytest.raises(InputError, match="has format 2"):
         Checkpoints(folder, 2).restore(setting.state())
     assert names(folder) == ["00000001", "00000002"]
+
+
+def test_a_restored_state_needs_the_same_program_as_a_new_one(setting, folder):
+    def program(state):
+        return jax.jit(lambda state: state).lower(state).as_text()
+
+    for template in (setting.state(), jax.eval_shape(setting.state)):
+        assert program(Checkpoints(folder, 2).restore(template)) == program(setting.state())

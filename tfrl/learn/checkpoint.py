@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 
 from tfrl.errors import InputError, RunError
@@ -88,9 +90,7 @@ class Checkpoints:
             for name in sorted({*saved, *items}):
                 _check_shapes(path, name, saved.get(name, {}), items.get(name))
             restored = {name: _load(path / name, item, consume=True) for name, item in items.items()}
-            state = template._replace(**restored.pop("counters"), **restored)
-            # Restored arrays are committed to their devices. Were the rest not, the train step would compile twice.
-            return jax.tree.map(lambda leaf: jax.device_put(leaf, leaf.sharding), state)
+            return template._replace(**restored.pop("counters"), **restored)
         return None
 
     def _clean(self) -> None:
@@ -157,6 +157,7 @@ def _load(path: Path, template: Any, consume: bool) -> Any:
         name: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=getattr(leaf, "sharding", None) or default)
         for name, leaf in leaves.items()
     }
+    unplaced = [name for name, leaf in leaves.items() if not _is_placed(leaf)]
     for leaf in leaves.values():
         if consume and isinstance(leaf, jax.Array):
             leaf.delete()
@@ -166,7 +167,14 @@ def _load(path: Path, template: Any, consume: bool) -> Any:
             loaded = checkpointer.restore(path, args=args)
     except (OSError, ValueError) as error:
         raise RunError(f"Cannot read the checkpoint {path}: {error}") from error
+    # Orbax commits every array to its device, for which JAX would compile each function anew.
+    for name in unplaced:
+        loaded[name] = jnp.array(np.asarray(loaded[name])).block_until_ready()
     return jax.tree.unflatten(jax.tree.structure(template), [loaded[name] for name in leaves])
+
+
+def _is_placed(leaf: Any) -> bool:
+    return leaf.committed if isinstance(leaf, jax.Array) else getattr(leaf, "sharding", None) is not None
 
 
 def _describe(item: Any) -> dict[str, str]:
