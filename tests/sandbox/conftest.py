@@ -102,6 +102,15 @@ class Sleepers:
     def alive(self):
         return [one for one in psutil.process_iter(["cmdline"]) if one.info["cmdline"] == ["sleep", self.seconds]]
 
+    async def cancel(self, work):
+        """Cancels `work` once it runs the scattered sleepers and one more, and checks that none is left."""
+        task = asyncio.create_task(work)
+        await asyncio.to_thread(self.wait_for, 4)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert not self.alive()
+
     def wait_for(self, count):
         deadline = time.monotonic() + 20
         while len(self.alive()) != count:

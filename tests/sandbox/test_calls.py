@@ -273,16 +273,8 @@ def test_no_process_outlives_its_call_or_its_cancellation(backend, sleepers):
     assert warm(backend, f"os.system({sleepers.scattered + 'sleep 0.1'!r})") == Result(0, b"")
     assert not sleepers.alive()
 
-    async def cancel():
-        request = f"os.system({sleepers.scattered + sleepers.command!r})".encode()
-        task = asyncio.create_task(backend.call(EXECUTE, {}, Limits(), request))
-        await asyncio.to_thread(sleepers.wait_for, 4)
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        assert not sleepers.alive()
-
-    asyncio.run(cancel())
+    request = f"os.system({sleepers.scattered + sleepers.command!r})".encode()
+    asyncio.run(sleepers.cancel(backend.call(EXECUTE, {}, Limits(), request)))
     assert warm(backend, "print(1)").output == b"1\n"
 
 

@@ -25,15 +25,7 @@ def test_background_processes_end_with_the_command(box, sleepers):
 
 
 def test_cancelling_kills_the_tree(box, sleepers):
-    async def cancel():
-        task = asyncio.create_task(box.sandbox.run(["bash", "-c", f"{sleepers.scattered} {sleepers.command}"]))
-        await asyncio.to_thread(sleepers.wait_for, 4)
-        task.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await task
-        assert not sleepers.alive()
-
-    asyncio.run(cancel())
+    asyncio.run(sleepers.cancel(box.sandbox.run(["bash", "-c", f"{sleepers.scattered} {sleepers.command}"])))
     assert box.bash("echo again").output == b"again\n"
 
 

@@ -153,7 +153,7 @@ def test_an_accepted_path_is_inside_the_workspace(path):
         check_task(Task("a", "", {path: ""}, {"test_a.py": ""}))
     except InputError:
         return
-    assert posixpath.normpath(posixpath.join("/work", path)) == f"/work/{path}"
+    assert posixpath.normpath(posixpath.join("/project", path)) == f"/project/{path}"
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)

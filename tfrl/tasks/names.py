@@ -3,9 +3,10 @@
 import ast
 import functools
 import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from tfrl.tasks.formats.function import parse
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -47,11 +48,7 @@ def plan(scripts: tuple[str, ...], start: str, reference: str, modules: frozense
 
 
 def _parse(source: str) -> list[ast.stmt]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Such as of an invalid escape in a pattern.
-            return ast.parse(source.removeprefix("\ufeff")).body
-    except (SyntaxError, ValueError, RecursionError):
-        return []
+    return parse(source.removeprefix("\ufeff")) or []
 
 
 def _top_level(body: list[ast.stmt]) -> Iterator[ast.stmt]:
