@@ -213,6 +213,7 @@ class Named:
         (lambda: CreditConfig(distill=-1), "distill is -1"),
         (lambda: CreditConfig(outcome=float("nan")), "outcome is nan"),
         (lambda: CreditConfig(distill_steps=0), "distill_steps is 0"),
+        (lambda: CreditConfig(mastered=0), "mastered is 0"),
         (lambda: CreditConfig(terms=(Named("retry"),)), "name 'retry'"),
         (lambda: BatchShape(0), "row_tokens is 0"),
         (lambda: BatchShape(entries=-1), "entries is -1"),
@@ -225,3 +226,18 @@ def test_bad_settings_are_refused_by_name(make, cause):
 
 def test_credit_never_imports_jax():
     subprocess.run([sys.executable, "-c", "import sys, tfrl.credit.batch; assert 'jax' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize(("probability", "skipped"), [(0.89, 0), (0.91, 2)])
+def test_mastered_actions_leave_follow_and_verified_and_nothing_else(chat, probability, skipped):
+    def logprobs(context, ids, temperature):
+        return [np.log(probability) / len(ids)] * len(ids)
+
+    turns = [Turn("read", notes=PROGRESS), Turn("x", notes=FAULT, retry="edit")]
+    groups = [group(play(chat, turns, logprobs=logprobs), play(chat, [Turn("submit")], 1))]
+    every = CreditConfig(retry=1.0, follow=1.0, verified=1.0)
+    fewer = replace(every, mastered=0.9)
+    assert make_batch(groups, chat, fewer, SHAPE)[1]["skipped_mastered"] == skipped
+    for term in every.active:
+        assert (expected := trained(chat, groups, every, term))
+        assert trained(chat, groups, fewer, term) == ([] if skipped and term in ("follow", "verified") else expected)

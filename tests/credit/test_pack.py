@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from tests.credit.scripted import seen_by
 from tfrl.credit.config import BatchShape
-from tfrl.credit.pack import Continuation, pack
+from tfrl.credit.pack import pack
+from tfrl.credit.rows import Continuation
 
 ids = st.lists(st.integers(0, 2), min_size=1, max_size=6).map(tuple)
 continuations = st.builds(Continuation, ids, ids, st.just({"policy": 1.0}), hinted=st.just(()) | ids)
@@ -62,3 +63,34 @@ def test_the_leading_axis_is_a_power_of_two_of_at_least_64():
 def test_an_action_that_just_fills_a_row_fits_the_default_shape():
     assert Continuation((1,), (2,) * 16).fits(BatchShape(16))
     assert not Continuation((1,), (2,) * 17).fits(BatchShape(16))
+
+
+def test_rows_are_filled_exactly_where_taking_the_largest_first_needs_another():
+    items = [Continuation((first,) * length, (0,)) for first, length in enumerate([5, 4, 4, 3, 2, 2])]
+    assert pack(items, (), BatchShape(10))[2]["rows"] == 2
+
+
+def test_a_gap_goes_to_a_branch_of_the_rows_own_trunk_before_a_fuller_fit():
+    items = [Continuation((trunk,) * 6 + (branch,) * 3, (0,)) for trunk in (1, 2) for branch in range(3, 6)]
+    items += [Continuation((trunk,) * 6, (0,)) for trunk in (1, 2)]
+    items += [Continuation((trunk,) * 6 + (6,) * 4, (0,)) for trunk in (1, 2)]
+    batch, places, _ = pack(items, (), BatchShape(18))
+    for first_row in {places[-1][:2], places[-2][:2]}:
+        assert len(set(batch.student.ids[first_row].tolist()) & {1, 2}) == 1
+
+
+def test_many_episodes_of_uneven_length_leave_little_padding_and_repeat_only_their_common_prompt():
+    rng, prompt, items, distinct = np.random.default_rng(0), (0,) * 40, [], 0
+    for episode in range(1, 301):
+        path = (*prompt, episode, *rng.integers(0, 9, rng.integers(60, 260)).tolist())
+        items += [Continuation(path[:end], path[end : end + 3]) for end in (50, 80, len(path) - 3)]
+        distinct += len(path) - 1 - len(prompt)
+    sizes = pack(items, (), BatchShape(512))[2]
+    assert sizes["row_tokens"] == distinct + sizes["rows"] * len(prompt)
+    assert sizes["padding"] < 0.05
+
+
+def test_an_episode_of_more_turns_than_python_recurses_is_split_by_its_entries():
+    path = tuple(range(1500))
+    items = [Continuation(path[:end], path[end : end + 1]) for end in range(1, 1500)]
+    assert pack(items, (), BatchShape(1500, entries=100))[2]["rows"] == 15

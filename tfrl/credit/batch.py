@@ -8,7 +8,8 @@ from typing import Literal
 from tfrl.chat.template import Chat
 from tfrl.credit.advantage import advantages
 from tfrl.credit.config import BatchShape, CreditConfig
-from tfrl.credit.pack import Batch, Continuation, pack
+from tfrl.credit.pack import Batch, pack
+from tfrl.credit.rows import Continuation
 from tfrl.episode import Episode, Feedback, Group, Message, Step
 
 Role = Literal["user", "tool"]
@@ -49,6 +50,7 @@ def make_batch(
         "action_tokens": builder.action_tokens,
         "skipped_too_long": builder.skipped_too_long,
         "skipped_hints": builder.skipped_hints,
+        "skipped_mastered": builder.skipped_mastered,
         "broken_episodes": broken,
         "groups_without_signal": without_signal,
         "advantage_mean": sum(every_advantage) / episodes,
@@ -63,7 +65,7 @@ class _Builder:
     def __init__(self, chat: Chat, credit: CreditConfig, shape: BatchShape, observation_role: Role) -> None:
         self._chat, self._credit, self._shape, self._role = chat, credit, shape, observation_role
         self.items: list[Continuation] = []
-        self.action_tokens = self.skipped_too_long = self.skipped_hints = 0
+        self.action_tokens = self.skipped_too_long = self.skipped_hints = self.skipped_mastered = 0
 
     def add(self, episode: Episode, feedback: Sequence[Feedback], advantage: float) -> None:
         first_retry, distilled = _first_retry(episode), 0
@@ -76,6 +78,10 @@ class _Builder:
             faults = [note for note in notes if note.fault]
             share = advantage if step.index <= first_retry and not step.attempt else 0.0
             weights = self._weights(step, notes, share, on_policy=bool(action.logprobs))
+            follow = bool(step.attempt and not faults and self._credit.follow)
+            if (follow or weights.get("verified")) and _probability(episode, step) > self._credit.mastered:
+                follow, weights["verified"] = False, 0.0
+                self.skipped_mastered += 1
             weights |= {term.name: term.weight(episode, step, notes, share) for term in self._credit.terms}
 
             if faults and self._credit.distill and distilled < self._credit.distill_steps:
@@ -87,7 +93,7 @@ class _Builder:
                     self.skipped_hints += 1
             if weights := {term: weight for term, weight in weights.items() if weight}:
                 self.items.append(replace(action, weights=weights))
-            if step.attempt and not faults and self._credit.follow:
+            if follow:
                 self._follow_hint(step, action, feedback)
             if faults and self._credit.interleave:
                 self._predict_feedback(step, action, faults)
@@ -134,6 +140,12 @@ def _actions(episode: Episode) -> Iterator[tuple[Step, Continuation]]:
             if span.origin == "sampled":
                 action = replace(action, logprobs=span.logprobs, temperature=span.temperature or 1.0)
             yield step, action
+
+
+def _probability(episode: Episode, step: Step) -> float:
+    """With which an action was sampled, after its hint if it is a retry. 0 where that is not known."""
+    logprobs = () if step.span is None else episode.spans[step.span].logprobs
+    return math.exp(min(sum(logprobs), 0.0)) if logprobs else 0.0
 
 
 def _first_retry(episode: Episode) -> float:

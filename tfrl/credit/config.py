@@ -44,6 +44,9 @@ class CreditConfig:
     # The same, after their hints. Without it, a small model unlearns how to follow a hint within a few updates.
     follow: float = 0.0
     verified: float = 0.0  # Cross-entropy on sampled steps verified as progress.
+    # `follow` and `verified` leave out an action that was sampled with a probability above this, such as 0.9. It has
+    # little left to teach, and its context costs as much as any other.
+    mastered: float = 1.0
     distill_steps: int = 3  # How many of an episode's faulty actions are distilled, from the first on.
     scale_advantage: bool = False  # Divide advantages by the group's deviation.
     failed_reward: float = 0.0  # What a helped episode counts as: the lowest reward that a task gives.
@@ -54,6 +57,8 @@ class CreditConfig:
         for name in _WEIGHTS:
             if not 0 <= getattr(self, name) < math.inf:
                 raise InputError(f"{name} is {getattr(self, name)}. Give a weight above 0, or 0 to switch it off.")
+        if not 0 < self.mastered <= 1:
+            raise InputError(f"mastered is {self.mastered}. Give a probability above 0, or 1 to train every action.")
         if self.distill_steps < 1:
             raise InputError(f"distill_steps is {self.distill_steps}. Give 1 or more, or set distill to 0.")
         if not math.isfinite(self.failed_reward):

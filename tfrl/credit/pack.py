@@ -1,48 +1,16 @@
-"""Weighted continuations, packed into rows of token trees."""
+"""The arrays of a batch: rows of token trees, and the entries that are predicted from them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tfrl.credit.config import BatchShape
-from tfrl.credit.tree import Forest, Tokens
-from tfrl.episode import Ids
+from tfrl.credit.rows import Continuation, fill_rows
+from tfrl.credit.tree import Tokens
 
 # The leading axis is a power of two and at least this long, so that its length seldom forces a new compilation.
 _MIN_MICRO_BATCHES = 64
-# How many of the latest rows are searched for room, which keeps packing linear.
-_OPEN_ROWS = 32
-
-
-@dataclass(frozen=True)
-class Continuation:
-    """Tokens to predict after a context. Each becomes one entry."""
-
-    context: Ids
-    targets: Ids
-    weights: Mapping[str, float] = field(default_factory=dict)  # For each token, by term.
-    logprobs: tuple[float, ...] = ()  # The sampler's, where it drew the targets in this very context.
-    temperature: float = 1.0
-    hinted: Ids = ()  # The context as the teacher sees it.
-
-    # The last target predicts nothing, so no row needs it.
-    @cached_property
-    def path(self) -> Ids:
-        return self.context + self.targets[:-1]
-
-    @cached_property
-    def teacher_path(self) -> Ids:
-        return self.hinted + self.targets[:-1] if self.hinted else ()
-
-    def fits(self, shape: BatchShape) -> bool:
-        return (
-            len(self.path) <= shape.row_tokens
-            and len(self.teacher_path) <= shape.max_teacher_tokens
-            and len(self.targets) <= shape.max_entries
-        )
 
 
 class Entries(NamedTuple):
@@ -75,30 +43,11 @@ class Place(NamedTuple):
     entries: slice
 
 
-@dataclass
-class _Row:
-    student: Forest = field(default_factory=Forest)
-    teacher: Forest = field(default_factory=Forest)
-    members: list[int] = field(default_factory=list)
-    entries: int = 0
-
-    def cost(self, item: Continuation, shape: BatchShape) -> int | None:
-        """The tokens that `item` would add, or None where it has no room."""
-        if self.entries + len(item.targets) > shape.max_entries:
-            return None
-        cost = self.student.cost(item.path)
-        if self.student.size + cost > shape.row_tokens:
-            return None
-        if item.hinted and self.teacher.size + self.teacher.cost(item.teacher_path) > shape.max_teacher_tokens:
-            return None
-        return cost
-
-
 def pack(
     items: Sequence[Continuation], terms: Sequence[str], shape: BatchShape
 ) -> tuple[Batch, list[Place], dict[str, float]]:
     """Packs continuations that each fit `shape`. Returns the batch, the place of each, and the sizes used."""
-    rows = _fill_rows(items, shape)
+    rows = fill_rows(items, shape)
     count = -(-len(rows) // shape.rows)
     lead = (max(_MIN_MICRO_BATCHES, 1 << max(count - 1, 0).bit_length()), shape.rows)
     size = (*lead, shape.max_entries)
@@ -147,22 +96,3 @@ def pack(
     }
     batch = Batch(student, teacher, entries, np.asarray(count, np.int32))
     return batch, [places[member] for member in range(len(items))], sizes
-
-
-def _fill_rows(items: Sequence[Continuation], shape: BatchShape) -> list[_Row]:
-    """Puts each continuation where it adds the fewest tokens. A tree that outgrows a row repeats its shared path."""
-    rows: list[_Row] = []
-    # In reverse order a subtree's paths are adjacent, and a path comes before its prefixes, which then cost nothing.
-    for member in sorted(range(len(items)), key=lambda member: items[member].path, reverse=True):
-        item = items[member]
-        options = [(cost, row) for row in rows[-_OPEN_ROWS:] if (cost := row.cost(item, shape)) is not None]
-        if options:
-            _, row = min(options, key=lambda option: (option[0], -option[1].student.size))
-        else:
-            rows.append(row := _Row())
-        row.student.add(item.path)
-        if item.hinted:
-            row.teacher.add(item.teacher_path)
-        row.members.append(member)
-        row.entries += len(item.targets)
-    return rows

@@ -33,7 +33,12 @@ class Forest:
         """How many tokens `path` would add."""
         at = bisect.bisect(self._paths, path)
         neighbours = self._paths[max(at - 1, 0) : at + 1]
-        return len(path) - max((_shared(path, other) for other in neighbours), default=0)
+        return len(path) - max((shared(path, other) for other in neighbours), default=0)
+
+    def cost_at_most(self, other: "Forest") -> int:
+        """How many tokens `other` would add. It is exact where `other` is a subtree that this forest lacks."""
+        ends = other._paths[:1] + other._paths[1:][-1:]
+        return other.size - max((len(path) - self.cost(path) for path in ends), default=0)
 
     def add(self, path: Ids) -> None:
         self.size += self.cost(path)
@@ -45,18 +50,18 @@ class Forest:
         previous: Ids = ()
         place, used = np.zeros(0, np.int32), 0
         for path in self._paths:
-            shared = _shared(path, previous)
-            new = np.arange(used, used + len(path) - shared, dtype=np.int32)
+            old = shared(path, previous)
+            new = np.arange(used, used + len(path) - old, dtype=np.int32)
             used += len(new)
-            row.ids[new] = path[shared:]
-            row.position[new] = np.arange(shared, len(path))
-            place = np.concatenate([place[:shared], new])
+            row.ids[new] = path[old:]
+            row.position[new] = np.arange(old, len(path))
+            place = np.concatenate([place[:old], new])
             row.subtree_end[place] = used
             places[path], previous = place, path
         return places
 
 
-def _shared(a: Ids, b: Ids) -> int:
+def shared(a: Ids, b: Ids) -> int:
     """The length of the common prefix, by bisection, which leaves the comparing to C."""
     low, high = 0, min(len(a), len(b))
     while low < high:
