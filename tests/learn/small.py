@@ -11,7 +11,7 @@ from tfrl.chat.template import Chat
 from tfrl.credit.batch import make_batch
 from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.learn.config import LearnConfig
-from tfrl.learn.gradient import loss_and_gradient
+from tfrl.learn.gradient import summarize, sums_and_gradient
 from tfrl.learn.state import init_state
 from tfrl.learn.step import make_train_step
 from tfrl.model.hub import load, resolve
@@ -31,7 +31,11 @@ LEARN = LearnConfig(learning_rate=3e-3, clip_high=0.3, teacher_rate=0.25, logit_
 SHAPE = BatchShape(112)
 PATH = 112
 
-gradient_of = jax.jit(loss_and_gradient, static_argnums=(0, 1, 2))
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def gradient_of(model, learn, credit, state, batch):
+    sums, gradient = sums_and_gradient(model, learn, credit, state, batch, 0, batch.micro_batches)
+    return summarize(sums), gradient
 
 
 def causal(layer, q, k, v):

@@ -132,7 +132,7 @@ def test_another_state_or_format_is_refused_and_not_set_aside(setting, folder, m
     with pytest.raises(InputError, match=r"as teacher\.params\.embedding, where this run has nothing"):
         Checkpoints(folder, 2).restore(setting.state()._replace(teacher=None))
     monkeypatch.setattr(checkpoint, "FORMAT_VERSION", 0)
-    with pytest.raises(InputError, match="has format 2"):
+    with pytest.raises(InputError, match="has format 3"):
         Checkpoints(folder, 2).restore(setting.state())
     assert names(folder) == ["00000001", "00000002"]
 

@@ -3,7 +3,8 @@ import itertools
 import numpy as np
 
 from tfrl.credit.config import BatchShape, CreditConfig
-from tfrl.credit.pack import Continuation, pack
+from tfrl.credit.pack import pack
+from tfrl.credit.rows import Continuation
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.score import action_logprobs
 from tfrl.learn.state import init_state, policy_weights

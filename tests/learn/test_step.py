@@ -123,7 +123,15 @@ def test_a_pair_that_cannot_be_scored_is_refused(setting, pair, cause):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"learning_rate": float("nan")}, {"b2": 1}, {"kl": "both"}, {"teacher_rate": 2}, {"logit_chunk": 0}]
+    "bad",
+    [
+        {"learning_rate": float("nan")},
+        {"b2": 1},
+        {"kl": "both"},
+        {"teacher_rate": 2},
+        {"logit_chunk": 0},
+        {"updates": 0},
+    ],
 )
 def test_bad_settings_are_refused_by_name(bad):
     with pytest.raises(InputError, match=f"^{next(iter(bad))} is"):

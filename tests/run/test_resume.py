@@ -10,8 +10,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tfrl.config import to_json
 from tfrl.errors import InputError
 from tfrl.recipes.load import load_recipe
+from tfrl.run.resume import check_config
 from tfrl.run.train import train
 from tfrl.workdir import Workdir
 
@@ -146,6 +148,15 @@ def test_other_changes_are_refused_by_name_and_lose_nothing(smoke_run, tmp_path,
         train(load_recipe("smoke", [override]), workdir)
     assert (workdir / "config.json").read_text() == (smoke_run[0] / "config.json").read_text()
     assert learned(workdir) == learned(smoke_run[0])
+
+
+def test_the_batch_may_change_only_where_a_step_is_one_update(tmp_path):
+    workdir = Workdir(tmp_path)
+    workdir.write_config(to_json(load_recipe("smoke")), {})
+    check_config(workdir, load_recipe("smoke", ["batch.rows=2"]))
+    workdir.write_config(to_json(load_recipe("smoke", ["learn.updates=2"])), {})
+    with pytest.raises(InputError, match=r"batch\.rows \(1 -> 2\)"):
+        check_config(workdir, load_recipe("smoke", ["learn.updates=2", "batch.rows=2"]))
 
 
 def test_a_run_can_be_extended_though_its_config_predates_a_field(smoke_run, tmp_path):

@@ -22,7 +22,7 @@ import orbax.checkpoint as ocp
 from tfrl.errors import InputError, RunError
 from tfrl.learn.state import TrainState, named_leaves
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "manifest.json"
 _COUNTERS = ("step", "nonfinite_steps", "nonfinite_in_a_row")
 _log = logging.getLogger(__name__)

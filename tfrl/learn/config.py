@@ -12,6 +12,8 @@ class LearnConfig:
     """AdamW with a linear warm-up and an optional cosine decay."""
 
     learning_rate: float = 1e-5
+    # Of the weights, in one step. Each takes its share of the step's micro-batches, and at least one of them.
+    updates: int = 1
     warmup_steps: int = 0
     # After the warm-up; 0 keeps the rate constant. It is not the run's length, so extending a run changes no past rate.
     decay_steps: int = 0
@@ -41,5 +43,6 @@ class LearnConfig:
                 raise InputError(f"{name} is {getattr(self, name)}. Give a number of at least 0 and below 1.")
         if self.kl not in ("forward", "reverse"):
             raise InputError(f"kl is {self.kl!r}. Use 'forward' or 'reverse'.")
-        if self.logit_chunk < 1:
-            raise InputError(f"logit_chunk is {self.logit_chunk}. Give 1 or more.")
+        for name in ("updates", "logit_chunk"):
+            if getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")

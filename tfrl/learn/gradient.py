@@ -26,10 +26,21 @@ _Logprobs = Float[Array, "vocab rows entries"]
 _COUNTS = ("clipped", "policy_entries", "gap", "sampled_entries")
 
 
-def loss_and_gradient(
-    model: Model, learn: LearnConfig, credit: CreditConfig, state: TrainState, batch: Batch
+def no_sums(credit: CreditConfig) -> Metrics:
+    return {name: jnp.zeros((), jnp.float32) for name in ("loss", *(f"loss/{t}" for t in credit.active), *_COUNTS)}
+
+
+def summarize(sums: Metrics) -> Metrics:
+    metrics = {name: value for name, value in sums.items() if name not in _COUNTS}
+    metrics["clip_fraction"] = sums["clipped"] / jnp.maximum(sums["policy_entries"], 1)
+    metrics["logprob_gap"] = sums["gap"] / jnp.maximum(sums["sampled_entries"], 1)
+    return metrics
+
+
+def sums_and_gradient(
+    model: Model, learn: LearnConfig, credit: CreditConfig, state: TrainState, batch: Batch, first: Any, end: Any
 ) -> tuple[Metrics, Params]:
-    """The loss with its terms, and its gradient with respect to `state.params`."""
+    """Of the micro-batches from `first` up to `end`. Both add up over the parts of a batch."""
     if set(batch.entries.weights) != set(credit.active):
         raise ValueError(f"The batch has the terms {sorted(batch.entries.weights)}, not {sorted(credit.active)}.")
 
@@ -67,13 +78,7 @@ def loss_and_gradient(
         sums, (gradient, d_hidden) = jax.lax.fori_loop(0, count, add_chunk, start)
         return sums, optax.tree.add(gradient, backward(d_hidden.astype(hidden.dtype))[0])
 
-    names = ("loss", *(f"loss/{term}" for term in credit.active), *_COUNTS)
-    start = {name: jnp.zeros((), jnp.float32) for name in names}, optax.tree.zeros_like(state.params)
-    sums, gradient = jax.lax.fori_loop(0, batch.micro_batches, add_micro_batch, start)
-    metrics = {name: value for name, value in sums.items() if name not in _COUNTS}
-    metrics["clip_fraction"] = sums["clipped"] / jnp.maximum(sums["policy_entries"], 1)
-    metrics["logprob_gap"] = sums["gap"] / jnp.maximum(sums["sampled_entries"], 1)
-    return metrics, gradient
+    return jax.lax.fori_loop(first, end, add_micro_batch, (no_sums(credit), optax.tree.zeros_like(state.params)))
 
 
 class _Scorer:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 
 from tfrl.credit.config import CreditConfig
 from tfrl.learn.config import LearnConfig
-from tfrl.learn.optimizer import direction
+from tfrl.learn.optimizer import init_moments
 from tfrl.model.transformer import Model, Weights
 
 
@@ -21,7 +21,7 @@ class TrainState(NamedTuple):
     step: Int[Array, ""]
     params: dict[str, Weights]  # What is trained, in float32: "model" and "heads".
     frozen: Weights
-    opt_state: optax.OptState
+    opt_state: optax.ScaleByAdamState
     teacher: Weights | None
     reference: Weights | None
     nonfinite_steps: Int[Array, ""]
@@ -36,7 +36,7 @@ def init_state(model: Model, weights: Weights, learn: LearnConfig, credit: Credi
         step=jnp.zeros((), jnp.int32),
         params=params,
         frozen=_copy(frozen),
-        opt_state=direction(learn).init(params),
+        opt_state=init_moments(params),
         teacher=_copy(trained, jnp.float32) if credit.distill else None,
         reference=_copy(trained) if credit.reference_kl else None,
         nonfinite_steps=jnp.zeros((), jnp.int32),

@@ -1,59 +1,78 @@
-"""One update of the weights, the optimizer and the teacher."""
+"""One step of the weights, the optimizer and the teacher."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array
 
 from tfrl.credit.config import CreditConfig
 from tfrl.credit.pack import Batch
 from tfrl.learn.config import LearnConfig
-from tfrl.learn.gradient import Metrics, loss_and_gradient
-from tfrl.learn.optimizer import direction, learning_rate
+from tfrl.learn.gradient import Metrics, no_sums, summarize, sums_and_gradient
+from tfrl.learn.optimizer import adamw, learning_rate
 from tfrl.learn.state import TrainState
 from tfrl.model import device
 from tfrl.model.transformer import Model
 
 
+class _Tally(NamedTuple):
+    """Over the updates of one step."""
+
+    sums: Metrics
+    grad_norm: Array
+    updated: Array  # Any of them.
+    finite: Array  # All of them.
+
+
 def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> jax.stages.Wrapped:
     """A pure, jitted `train_step(state, batch) -> (state, metrics)`. It consumes the state that it is given.
 
-    A batch with no entries, or a loss or gradient that is not finite, advances the step and changes no weights,
-    optimizer or teacher.
+    An update with no entries, or whose loss or gradient is not finite, changes no weights or optimizer. If that holds
+    for all of a step's updates, the teacher stays too. The step advances either way.
     """
 
     @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options())
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        metrics, gradient = loss_and_gradient(model, learn, credit, state, batch)
-        grad_norm = optax.tree.norm(gradient)
-        finite = jnp.isfinite(metrics["loss"]) & jnp.isfinite(grad_norm)
-        updated = finite & batch.entries.real.any()
+        updates: Any = jnp.clip(batch.micro_batches, 1, learn.updates) if learn.updates > 1 else 1
 
-        def if_updated(new: Any, old: Any) -> Any:
-            return optax.tree.where(updated, new, old)
+        def update(number: Any, carry: tuple[TrainState, _Tally]) -> tuple[TrainState, _Tally]:
+            state, tally = carry
+            first, end = (edge * batch.micro_batches // updates for edge in (number, number + 1))
+            sums, gradient = sums_and_gradient(model, learn, credit, state, batch, first, end)
+            # Weights are shares of the whole batch, so this factor makes a part's gradient an estimate of the whole's.
+            norm = updates * optax.tree.norm(gradient)
+            finite = jnp.isfinite(sums["loss"]) & jnp.isfinite(norm)
+            wanted = finite & batch.entries.real.any()
+            clip = jnp.minimum(1.0, learn.max_grad_norm / norm) if learn.max_grad_norm else 1.0
+            rate = learning_rate(learn, state.step + ((number + 1) / updates - 1))
+            gradient = optax.tree.scale(updates * clip, gradient)
+            params, opt_state = adamw(learn, rate, wanted, gradient, state.params, state.opt_state)
+            state = state._replace(params=params, opt_state=opt_state)
+            sums = optax.tree.add(tally.sums, sums)
+            return state, _Tally(sums, tally.grad_norm + norm / updates, tally.updated | wanted, tally.finite & finite)
 
-        rate = learning_rate(learn, state.step)
-        change, opt_state = direction(learn).update(gradient, state.opt_state, state.params)
-        params = if_updated(optax.tree.add_scale(state.params, -rate, change), state.params)
-        teacher = state.teacher
+        start = state, _Tally(no_sums(credit), jnp.zeros(()), jnp.asarray(False), jnp.asarray(True))
+        state, tally = jax.lax.fori_loop(0, updates, update, start) if learn.updates > 1 else update(0, start)
+
+        rate, teacher = learning_rate(learn, state.step), state.teacher
         if teacher is not None and learn.teacher_rate:
-            teacher = if_updated(optax.incremental_update(params["model"], teacher, learn.teacher_rate), teacher)
+            moved = optax.incremental_update(state.params["model"], teacher, learn.teacher_rate)
+            teacher = optax.tree.where(tally.updated, moved, teacher)
         state = state._replace(
             step=state.step + 1,
-            params=params,
-            opt_state=if_updated(opt_state, state.opt_state),
             teacher=teacher,
-            nonfinite_steps=state.nonfinite_steps + ~finite,
+            nonfinite_steps=state.nonfinite_steps + ~tally.finite,
             # An empty batch says nothing about whether the run has recovered.
-            nonfinite_in_a_row=jnp.where(updated, 0, state.nonfinite_in_a_row + ~finite),
+            nonfinite_in_a_row=jnp.where(tally.updated & tally.finite, 0, state.nonfinite_in_a_row + ~tally.finite),
         )
-        metrics |= {
-            "grad_norm": grad_norm,
+        metrics = summarize(tally.sums) | {
+            "grad_norm": tally.grad_norm,
             "learning_rate": rate,
-            "updated": updated,
-            "nonfinite": ~finite,
+            "updated": tally.updated,
+            "nonfinite": ~tally.finite,
             "nonfinite_steps": state.nonfinite_steps,
             "nonfinite_in_a_row": state.nonfinite_in_a_row,
         }

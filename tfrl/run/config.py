@@ -42,7 +42,7 @@ class RunConfig:
     dtype: Dtype = "float32"
     lora: Lora | None = None
 
-    staleness: int = 0  # Above 0, episodes run this many steps ahead of the learner, on weights that many updates old.
+    staleness: int = 0  # Above 0, episodes run this many steps ahead of the learner, on weights that many steps old.
     groups: int = 8  # Tasks a step.
     group_size: int = 4  # Episodes a task.
     help_rate: float = 0.5  # The share of groups that get retries and interleaved feedback, where those are on.

@@ -23,7 +23,6 @@ _EXECUTION = (
     "eval_every",
     "keep_checkpoints",
     "keep_episode_steps",
-    "batch",
     "learn.remat",
     "learn.logit_chunk",
 )
@@ -35,7 +34,9 @@ _PINNED = {
 
 
 def check_config(workdir: Workdir, config: RunConfig) -> None:
-    if changed := changed_fields(workdir.read_config(), config, _EXECUTION):
+    # With several updates a step, the batch's shape decides what each of them sees.
+    free = (*_EXECUTION, "batch") if config.learn.updates == 1 else _EXECUTION
+    if changed := changed_fields(workdir.read_config(), config, free):
         raise _refusal(workdir, ", ".join(changed))
 
 
