@@ -23,30 +23,32 @@ def quickstart() -> RunConfig:
     return RunConfig(
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         tasks=Repairs(),
-        steps=42,
-        checkpoint_every=14,
-        eval_every=14,
-        groups=12,
+        steps=11,
+        checkpoint_every=6,
+        eval_every=6,
+        groups=32,  # Many at once keep the sampler's passes and the learner's rows full.
         group_size=1,  # Feedback needs no group to compare with, and another task teaches more than a second try.
         help_rate=1.0,
-        retries=3,
+        retry_temperature=0.0,
         rollout=RolloutConfig(
             system="Reply with one command.",
             syntax="line",
             tools=_REPAIR_TOOLS,
             max_steps=6,
-            sampling=Sampling(max_tokens=16),
+            sampling=Sampling(max_tokens=16, temperature=0.0),  # Hints do the exploring.
         ),
         sampler=SamplerConfig(context=512, cache_tokens=8192),
-        credit=CreditConfig(retry=1.0, follow=1.0, verified=1.0, hints=_SAY),
+        credit=CreditConfig(retry=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=_SAY),
         batch=BatchShape(row_tokens=512),
-        learn=LearnConfig(learning_rate=2.5e-4, warmup_steps=10, decay_steps=32, final_fraction=0.1),
+        learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=10, final_fraction=0.1),
     )
 
 
 def quickstart_outcome_only() -> RunConfig:
     """The quickstart with every feedback channel off, which is plain GRPO. It has as many episodes, in groups."""
-    return replace(quickstart(), groups=3, group_size=4, credit=CreditConfig(hints=_SAY))
+    config = quickstart()
+    exploring = replace(config.rollout, sampling=replace(config.rollout.sampling, temperature=1.0))
+    return replace(config, groups=8, group_size=4, rollout=exploring, credit=CreditConfig(hints=_SAY))
 
 
 def quickstart_interleaved() -> RunConfig:
