@@ -33,7 +33,8 @@ def one_by_one(setting, batch, edges, rates):
     moments, loss = direction.init(state.params), 0
     for (first, end), rate in zip(edges, rates, strict=True):
         metrics, gradient = gradient_of(setting.model, LEARN, ALL, state, micro_batches(batch, first, end))
-        change, moments = direction.update(optax.tree.scale(len(edges), gradient), moments, state.params)
+        whole = optax.tree.scale(batch.micro_batches / (end - first), gradient)
+        change, moments = direction.update(whole, moments, state.params)
         state = state._replace(params=optax.apply_updates(state.params, optax.tree.scale(rate, change)))
         loss += float(metrics["loss"])
     return state.params, loss

@@ -159,7 +159,7 @@ class NotFinite:
 def test_five_updates_in_a_row_that_are_not_finite_stop_the_run(tmp_path):
     config = load_recipe("smoke", [*SHORT, "steps=9", "checkpoint_every=9", "groups=1", "rollout.max_steps=1"])
     config = replace(config, credit=type(config.credit)(terms=(NotFinite(),)))
-    with pytest.raises(RunError, match=r"5 updates in a row were not finite\. Step 5 is saved"):
+    with pytest.raises(RunError, match=r"5 steps in a row had an update that was not finite\. Step 5 is saved"):
         train(replace(config, rollout=replace(config.rollout, tools=(Submit(),))), tmp_path)
     assert Workdir(tmp_path).last_metrics()["nonfinite_steps"] == 5
 

@@ -44,8 +44,8 @@ class CreditConfig:
     # The same, after their hints. Without it, a small model unlearns how to follow a hint within a few updates.
     follow: float = 0.0
     verified: float = 0.0  # Cross-entropy on sampled steps verified as progress.
-    # `follow` and `verified` leave out an action that was sampled with a probability above this, such as 0.9. It has
-    # little left to teach, and its context costs as much as any other.
+    # `follow` and `verified` leave out an action whose probability was above this, such as 0.9. That is the probability
+    # at its sampling temperature, or at 1 if it was greedy, so a temperature between 0 and 1 leaves out more.
     mastered: float = 1.0
     distill_steps: int = 3  # How many of an episode's faulty actions are distilled, from the first on.
     scale_advantage: bool = False  # Divide advantages by the group's deviation.

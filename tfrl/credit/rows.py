@@ -124,20 +124,37 @@ def _parts(items: Sequence[Continuation], shape: BatchShape) -> list[Row]:
 
 
 def _subtrees(items: Sequence[Continuation], shape: BatchShape) -> Iterator[Row]:
-    """The largest that fit a row. In reverse order a subtree's paths are adjacent, and follow their extensions."""
-    order = sorted(range(len(items)), key=lambda member: items[member].path, reverse=True)
-    lengths = np.array([len(items[member].path) for member in order])
-    entries = np.array([len(items[member].targets) for member in order])
-    overlaps = np.array([shared(items[a].path, items[b].path) for a, b in itertools.pairwise(order)])
-    ranges = [(0, len(order))] if order else []
+    """The largest that fit a row."""
+    student, teacher = _Sorted([item.path for item in items]), _Sorted([item.teacher_path for item in items])
+    entries = np.array([len(item.targets) for item in items])
+    ranges = [(0, len(items))] if items else []
     while ranges:
         start, end = ranges.pop()
-        inner = overlaps[start : end - 1]
-        if lengths[start:end].sum() - inner.sum() <= shape.row_tokens and entries[start:end].sum() <= shape.max_entries:
+        members = student.order[start:end]
+        if (
+            student.size(members) <= shape.row_tokens
+            and teacher.size(members) <= shape.max_teacher_tokens
+            and entries[members].sum() <= shape.max_entries
+        ):
             part = Row()
-            part.add(items, order[start:end])
-            if part.teacher.size <= shape.max_teacher_tokens:
-                yield part
-                continue
-        forks = start + 1 + np.flatnonzero(inner == inner.min())
-        ranges += reversed(list(itertools.pairwise([start, *forks.tolist(), end])))
+            part.add(items, members.tolist())
+            yield part
+        else:
+            inner = student.overlaps[start : end - 1]
+            forks = start + 1 + np.flatnonzero(inner == inner.min())
+            ranges += reversed(list(itertools.pairwise([start, *forks.tolist(), end])))
+
+
+class _Sorted:
+    """Paths in reverse order, in which those of a subtree are adjacent, and a path follows its extensions."""
+
+    def __init__(self, paths: Sequence[Ids]) -> None:
+        self.order = np.array(sorted(range(len(paths)), key=paths.__getitem__, reverse=True), int)
+        self.overlaps = np.array([shared(paths[a], paths[b]) for a, b in itertools.pairwise(self.order)], int)
+        self._rank, self._lengths = np.argsort(self.order), np.array([len(path) for path in paths])
+
+    def size(self, members: np.ndarray) -> int:
+        """The tokens of a forest of these paths. Two paths share the least that any neighbours between them do."""
+        ranks = np.sort(self._rank[members])
+        repeated = np.minimum.reduceat(self.overlaps[: ranks[-1]], ranks[:-1]).sum() if len(ranks) > 1 else 0
+        return int(self._lengths[members].sum() - repeated)

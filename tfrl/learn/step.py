@@ -42,13 +42,14 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
             state, tally = carry
             first, end = (edge * batch.micro_batches // updates for edge in (number, number + 1))
             sums, gradient = sums_and_gradient(model, learn, credit, state, batch, first, end)
-            # Weights are shares of the whole batch, so this factor makes a part's gradient an estimate of the whole's.
-            norm = updates * optax.tree.norm(gradient)
+            # Weights are shares of the whole batch, so this factor gives a part's gradient the size of the whole's.
+            scale = batch.micro_batches / jnp.maximum(end - first, 1)
+            norm = scale * optax.tree.norm(gradient)
             finite = jnp.isfinite(sums["loss"]) & jnp.isfinite(norm)
             wanted = finite & batch.entries.real.any()
             clip = jnp.minimum(1.0, learn.max_grad_norm / norm) if learn.max_grad_norm else 1.0
             rate = learning_rate(learn, state.step + ((number + 1) / updates - 1))
-            gradient = optax.tree.scale(updates * clip, gradient)
+            gradient = optax.tree.scale(scale * clip, gradient)
             params, opt_state = adamw(learn, rate, wanted, gradient, state.params, state.opt_state)
             state = state._replace(params=params, opt_state=opt_state)
             sums = optax.tree.add(tally.sums, sums)

@@ -63,7 +63,7 @@ def warnings(metrics: Mapping[str, float], collected: Collected) -> Iterator[str
     if metrics.get("grad_norm") == 0:
         yield "no gradient: rewards were equal within every group, and no feedback channel had anything to train"
     if metrics.get("nonfinite"):
-        yield "the loss or its gradient is not finite, so the update was skipped"
+        yield "an update was skipped, since its loss or gradient is not finite"
     if metrics.get("batch/skipped_too_long"):
         yield "actions that do not fit a row with their context were not trained; raise batch.row_tokens"
     for reason in sorted({episode.reason for episode in collected.episodes if episode.ending == "broken"}):

@@ -124,7 +124,7 @@ class Run:
                     board.write(step, metrics)
                     progress.update(step, **{name: metrics.get(name) for name in ("success", "helped_success", "loss")})
                     if metrics["nonfinite_in_a_row"] >= _NONFINITE_IN_A_ROW:
-                        raise RunError(f"{_NONFINITE_IN_A_ROW} updates in a row were not finite")
+                        raise RunError(f"{_NONFINITE_IN_A_ROW} steps in a row had an update that was not finite")
                     if step % config.checkpoint_every == 0 or step == config.steps:
                         self._save()
                     self._evaluate_if_due(board, progress)
