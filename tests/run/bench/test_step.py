@@ -13,8 +13,10 @@ def test_flops_worked_by_hand():
     )
     # The tree is 1 - 2 - {3, 5}, since the last target predicts nothing: 4 tokens, which see 1 + 2 + 3 + 3 = 9.
     # A layer has 16 + 8 + 8 + 16 weights in attention and 3 * 24 in the MLP. A visible pair takes 4 products for its
-    # scores and 4 for its values. Each of the 4 entries takes 4 * 10 for its logits.
-    assert forward_flops(model, [((1, 2), (3, 4)), ((1, 2), (5, 6))]) == 2 * (3 * (4 * 120 + 9 * 8) + 4 * 40) == 3632
+    # scores and 4 for its values. Each of the 4 entries takes 4 * 10 for its logits. The first token predicts
+    # nothing, so in the last layer it needs only the 16 weights of its key and value.
+    expected = 2 * (3 * (4 * 120 + 9 * 8) - (104 + 8) + 4 * 40)
+    assert forward_flops(model, [((1, 2), (3, 4)), ((1, 2), (5, 6))]) == expected == 3408
     assert forward_flops(model, []) == 0
 
 

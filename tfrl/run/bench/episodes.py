@@ -34,11 +34,14 @@ class _Mark:
 def bench_episodes(config: RunConfig) -> dict[str, Any]:
     """Measures `config.steps` steps after the first two, with no evaluation and no checkpoint among them.
 
-    With a `staleness`, the host and the device work at once, so `other` is negative by as much as they overlap.
+    With a `staleness`, as many more steps fill the pipeline before them, and drain it after. The host and the device
+    then work at once, so `other` is negative by as much as they overlap.
     """
     if config.steps < 1:
         raise InputError(f"steps is {config.steps}; it must be at least 1")
-    steps, clock, stop, marks = _FIRST_STEPS + config.steps, Clock(), Stop(), []
+    before = _FIRST_STEPS + config.staleness
+    last = before + config.steps
+    steps, clock, stop, marks = last + config.staleness, Clock(), Stop(), []
     setup = prepare(replace(config, steps=steps, checkpoint_every=steps, keep_episode_steps=steps))
     setup = replace(setup, tasks=replace(setup.tasks, heldout=()), service=timed(setup.service, clock))
     with tempfile.TemporaryDirectory(prefix="tfrl-bench-") as folder, meters.compilations() as compiled:
@@ -46,9 +49,9 @@ def bench_episodes(config: RunConfig) -> dict[str, Any]:
         with workdir.lock(), stop.listening():
             run = Run(setup, workdir, stop)
             run.loop(lambda metrics: marks.append(_Mark(time.perf_counter(), dict(clock.seconds), metrics)))
-        groups = [group for step in range(_FIRST_STEPS + 1, steps + 1) for group in workdir.read_groups(step)]
+        groups = [group for step in range(before + 1, last + 1) for group in workdir.read_groups(step)]
     played = [pair for group in groups for pair in zip(group.episodes, group.feedback, strict=True)]
-    start, end, rows = marks[_FIRST_STEPS - 1], marks[-1], [mark.metrics for mark in marks[_FIRST_STEPS:]]
+    start, end, rows = marks[before - 1], marks[last - 1], [mark.metrics for mark in marks[before:last]]
 
     def total(name: str) -> float:
         return sum(row[name] for row in rows)
