@@ -4,13 +4,19 @@ import signal
 import threading
 from dataclasses import dataclass, replace
 
+import jax
+import numpy as np
 import pytest
 
 from tfrl.errors import RunError
+from tfrl.learn.score import action_logprobs
+from tfrl.learn.state import policy_weights
 from tfrl.recipes.load import load_recipe
 from tfrl.rollout.tools import Outcome, RunTests, Submit
 from tfrl.run.background import Background
-from tfrl.run.train import train
+from tfrl.run.setup import prepare
+from tfrl.run.stop import Stop
+from tfrl.run.train import Run, train
 from tfrl.workdir import Workdir
 
 
@@ -57,6 +63,23 @@ def test_episodes_run_ahead_within_the_bound_and_a_stopped_run_resumes(tmp_path)
         assert (row["logprob_gap"] > 1e-3) == bool(row["staleness"])
     assert [summary["step"] for summary in workdir.evaluations()] == [0, 2, 4, 6]
     assert {span.version for span in workdir.read_heldout(4)[0].spans if span.logprobs} == {4}
+
+
+def test_a_stale_span_has_the_logprobs_of_the_weights_that_it_names(tmp_path):
+    config = load_recipe("smoke", ["staleness=2", "steps=5", "tasks.heldout=0", "learn.updates=2"])
+    setup, workdir = prepare(replace(config, credit=type(config.credit)(step_penalty=1.0))), Workdir(tmp_path)
+    with workdir.lock():
+        run, weights = Run(setup, workdir, Stop()), [setup.initial_weights()]
+        run.loop(lambda metrics: weights.append(jax.tree.map(np.array, policy_weights(setup.model, run.state))))
+    for step, version in enumerate([0, 0, 0, 1, 2], start=1):
+        episode = workdir.read_groups(step)[0].episodes[0]
+        index = episode.steps[-1].span
+        span, pair = episode.spans[index], (episode.context(index), episode.spans[index].ids)
+        scores = [action_logprobs(setup.model, each, [pair], config.batch)[0] for each in weights]
+        assert [number for number, found in enumerate(scores) if np.allclose(found, span.logprobs, atol=1e-4)] == [
+            version
+        ]
+        assert span.version == version
 
 
 def test_work_goes_on_while_nobody_waits_and_device_calls_run_on_the_thread_that_does():

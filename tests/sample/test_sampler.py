@@ -100,6 +100,17 @@ def test_logprobs_stay_exact_when_branching_contexts_overflow_slots_and_cache(se
     assert sampler.stats.reused > CONFIG.cache_tokens
 
 
+def test_the_choices_for_an_accelerator_give_the_same_logprobs(monkeypatch):
+    monkeypatch.setattr(device, "choices", lambda: device._ACCELERATOR)
+    model = dataclasses.replace(MODEL, known_ids=KNOWN + 1)  # Another model, so that it is traced afresh.
+    config = SamplerConfig(slots=64, context=700, cache_tokens=2000, prefill_tokens=256)
+    requests = [(text(560, i % 2) + text(i, i), (i,), WARM) for i in range(36)]
+    samples = run(make_sampler(model=model, config=config), requests)
+    monkeypatch.undo()
+    for (context, _, _), sample in zip(requests, samples, strict=True):
+        assert_exact(context, sample, model=model)
+
+
 def test_a_batch_larger_than_the_cache_is_served_in_parts():
     requests = [(text(300, i), (i,), Sampling(2 + 3 * i, 0.6)) for i in range(5)]
     for (context, _, limits), sample in zip(requests, run(make_sampler(), requests), strict=True):
