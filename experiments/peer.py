@@ -2,18 +2,16 @@
 
     .venv/bin/python experiments/peer.py --venv=runs/peer-venv
 
-TRL gets a virtual environment of its own, which this script makes. tfrl is measured on every call. A micro-batch of the
-peer that already has enough steps is kept, so a later call can add others, or more steps for the best:
-
-    .venv/bin/python experiments/peer.py --venv=runs/peer-venv --grpo=2 --sdpo=2 --peer_steps=3
-
-The ratios set tfrl's median step against the peer's fastest step at its best micro-batch.
+TRL gets a virtual environment of its own, which this script makes. It takes one step at each micro-batch. At the best,
+it takes --peer_steps more, and then as many with the huge pages that tfrl's command gives itself. The ratios set tfrl's
+median step against the peer's fastest. Everything is measured anew, unless --resume keeps what is stored.
 """
 
 # The peer's environment runs this file too, so it needs only the standard library until it knows its role.
 import argparse
 import itertools
 import json
+import os
 import random
 import re
 import resource
@@ -33,25 +31,27 @@ _COMPLETIONS = _PROMPTS * _GROUP_SIZE
 
 def compare(args: argparse.Namespace) -> None:
     python, results = make_environment(Path(args.venv)), Results(args.out)
-    if results.values.setdefault("model", args.model) != args.model:
-        sys.exit(f"{args.out} has figures of {results.values['model']}. Give another --out.")
-    for trainer, ours, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
-        if args.tfrl_steps:
-            flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
-            results.put(ours, last_json([sys.executable, "-m", "tfrl", "bench", "step", *flags]))
-        for micro_batch in filter(None, getattr(args, trainer).split(",")):
-            name = f"{trainer}_{micro_batch}{'_checkpointed' * args.checkpointing}"
-            if len(results.values.get(name, {}).get("seconds_of_each_step", ())) < args.peer_steps:
-                results.put(name, last_json([python, __file__, *sys.argv[1:], "--as_peer", trainer, micro_batch]))
-        theirs = [(min(run["seconds_of_each_step"]), name) for name, run in peer_runs(results, trainer)]
-        if theirs and ours in results.values:
-            seconds, name = min(theirs)
-            speedup = seconds / results.values[ours]["seconds_per_step"]
-            results.put(f"against_{trainer}", {"best": name, "seconds_per_step": seconds, "speedup": speedup})
+    if not args.resume or results.values.get("model") != args.model:
+        results.values = {"model": args.model}
 
+    def measure(name: str, command: list[str], **variables: str) -> Any:
+        if name not in results.values:
+            output = subprocess.check_output(command, env=os.environ | variables, text=True)
+            results.put(name, json.loads(output.splitlines()[-1]))
+        return results.values[name]
 
-def peer_runs(results: Results, trainer: str) -> list[tuple[str, Any]]:
-    return [(name, run) for name, run in results.values.items() if name.startswith(f"{trainer}_")]
+    def fastest(trainer: str, micro_batch: str, steps: int, suffix: str = "", **variables: str) -> float:
+        command = [python, __file__, *sys.argv[1:], f"--peer_steps={steps}", "--as_peer", trainer, micro_batch]
+        return min(measure(f"{trainer}_{micro_batch}{suffix}", command, **variables)["seconds_of_each_step"])
+
+    for trainer, name, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
+        flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
+        ours = measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags])["seconds_per_step"]
+        first, best = min((fastest(trainer, each, 1), each) for each in args.micro_batches.split(","))
+        plain = min(first, fastest(trainer, best, args.peer_steps, "_again"))
+        huge = fastest(trainer, best, args.peer_steps, "_huge_pages", GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
+        ratios = {"speedup": plain / ours, "speedup_over_huge_pages": huge / ours}
+        results.put(f"against_{trainer}", {"micro_batch": int(best), "seconds_per_step": plain, **ratios})
 
 
 def make_environment(folder: Path) -> str:
@@ -61,10 +61,6 @@ def make_environment(folder: Path) -> str:
         subprocess.run([python, "-m", "pip", "install", "--quiet", _TORCH, _TRL], check=True)
         installed.touch()
     return python
-
-
-def last_json(command: list[str]) -> Any:
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
 
 
 def peer(kind: str, micro_batch: int, args: argparse.Namespace) -> dict[str, Any]:
@@ -181,10 +177,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--venv", default="runs/peer-venv", help="The peer's virtual environment.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="A name or a folder.")
-    parser.add_argument("--grpo", default="1,2,4", help="Micro-batches for GRPOTrainer, each a divisor of 16.")
-    parser.add_argument("--sdpo", default="1,2,4", help="Micro-batches for SDPOTrainer.")
-    parser.add_argument("--peer_steps", type=int, default=1, help="For each micro-batch. The peer compiles nothing.")
-    parser.add_argument("--tfrl_steps", type=int, default=3, help="After compilation. 0 keeps the stored figures.")
+    parser.add_argument("--micro_batches", default="1,2,4", help="The peer's, each a divisor of 16.")
+    parser.add_argument("--peer_steps", type=int, default=1, help="At its best micro-batch. It compiles nothing.")
+    parser.add_argument("--tfrl_steps", type=int, default=3, help="After compilation.")
+    parser.add_argument("--resume", action="store_true", help="Goes on with a call that was interrupted.")
     parser.add_argument("--checkpointing", action="store_true", help="Tries the peer with gradient checkpointing.")
     parser.add_argument("--out", default=FOLDER / "peer.json")
     parser.add_argument("--as_peer", nargs=2, help=argparse.SUPPRESS)

@@ -1,8 +1,12 @@
-"""Times a resumed run from its command to its next step, and writes experiments/results/resume.json.
+"""Times what a resume costs, and writes experiments/results/resume.json.
 
-.venv/bin/python experiments/resume.py
+    .venv/bin/python experiments/resume.py
+
+A run takes two steps, loses its second checkpoint, and is resumed. The cost is the time from that command until the
+second step is recorded again, less the time that the same step took the first time.
 """
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,21 +26,25 @@ def main(argv: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         # A resumed run evaluates nothing before its next step, so held-out tasks would only lengthen the rest.
         train = [sys.executable, "-m", "tfrl", "train", f"--recipe={_RECIPE.value}", f"--workdir={folder}"]
-        train.append("--set=tasks.heldout=0")
-        subprocess.run([*train, "--set=steps=1"], check=True)
-        workdir, began = Workdir(folder), time.monotonic()
-        with subprocess.Popen([*train, "--set=steps=3"]) as resumed:
+        train += ["--set=tasks.heldout=0", "--set=steps=2", "--set=checkpoint_every=1"]
+        subprocess.run(train, check=True)
+        workdir = Workdir(folder)
+        undisturbed = workdir.read_metrics()[-1]["seconds/step"]
+        shutil.rmtree(max(workdir.checkpoints.iterdir()))
+        workdir.rewind(1)
+        began = time.monotonic()
+        with subprocess.Popen(train) as resumed:
             while (workdir.last_metrics() or {"step": 0})["step"] < 2 and resumed.poll() is None:
                 time.sleep(0.05)
             recorded = time.monotonic() - began
         if resumed.returncode:
             sys.exit("The resumed run failed.")
-        _, first, second = (row["seconds/step"] for row in workdir.read_metrics())
+        again = workdir.read_metrics()[-1]["seconds/step"]
     figures = {
-        "seconds_until_the_step_begins": recorded - first,
-        "seconds_until_it_is_recorded": recorded,
-        "seconds_of_that_step": first,  # With whatever it compiles, or loads from the cache.
-        "seconds_of_the_next": second,
+        "seconds_lost": recorded - undisturbed,
+        "seconds_until_the_step_begins": recorded - again,
+        "seconds_of_the_step": again,  # With the tracing and loading of its programs.
+        "seconds_of_the_step_undisturbed": undisturbed,
     }
     Results(_OUT.value).put(_RECIPE.value, figures)
 
