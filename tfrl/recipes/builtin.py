@@ -23,7 +23,7 @@ def quickstart() -> RunConfig:
     return RunConfig(
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         tasks=Repairs(),
-        steps=11,
+        steps=12,
         checkpoint_every=6,
         eval_every=6,
         groups=32,  # Many at once keep the sampler's passes and the learner's rows full.
@@ -39,8 +39,8 @@ def quickstart() -> RunConfig:
         ),
         sampler=SamplerConfig(context=512, cache_tokens=8192),
         credit=CreditConfig(retry=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=_SAY),
-        batch=BatchShape(row_tokens=512),
-        learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=10, final_fraction=0.1),
+        batch=BatchShape(row_tokens=640),  # Two early episodes, or four late ones.
+        learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=11, final_fraction=0.1),
     )
 
 
