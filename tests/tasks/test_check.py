@@ -28,3 +28,7 @@ def test_the_reference_runs_most_often_where_chance_can_enter(sandboxes, add_tas
 
     assert asyncio.run(check.find_fault(SimpleNamespace(call=call), task, Limits(), repeats)) == ""
     assert calls == [True] * runs + [False] * 3
+
+
+def test_a_byte_order_mark_hides_no_source_of_chance(add_task):
+    assert not check._has_no_source_of_chance(dataclasses.replace(add_task, files={"a.py": "\ufeffimport random"}))

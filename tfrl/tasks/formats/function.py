@@ -57,7 +57,7 @@ def parse(source: str) -> list[ast.stmt] | None:
     """The statements, or None where it is not Python."""
     with warnings.catch_warnings(action="ignore"):  # Such as an invalid escape in a docstring.
         try:
-            return ast.parse(source).body
+            return ast.parse(source.removeprefix("\ufeff")).body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
 
