@@ -17,7 +17,8 @@ flags.FLAGS(["test"])
 logging.basicConfig()
 logging.root.addHandler(absl_logging.get_absl_handler())
 with Progress(4) as bar:
-    bar.update(1, loss=0.25)
+    bar.update(1)
+    bar.update(2, loss=0.25)
     logging.warning("logged")
     with Progress(2, label="eval") as inner:
         inner.say("said [/bold] \\ud800")
@@ -37,7 +38,7 @@ def test_plain_lines_give_the_time_left_from_this_process_alone(capsys, monkeypa
     out, err = capsys.readouterr()
     assert out == ""
     assert err.splitlines() == [
-        "train 51/100  1:21:40 left  loss 0.123  episodes 12000",
+        "train 51/100  loss 0.123  episodes 12000",
         "train 52/100  0:08:00 left  loss 0.123  episodes 12000",
         "train 54/100  0:07:40 left  loss 0.123  episodes 12000",
         "train 100/100  loss 0.123  episodes 12000",
@@ -62,6 +63,6 @@ def test_on_a_terminal_log_lines_erase_the_bar_first():
     logged = [line for line in screen if "logged" in line]
     assert len(logged) == 2 and not any("train" in line for line in logged)
     assert "said [/bold] \\ud800" in screen
-    assert any(re.match(r"train +━.* 1/4 \d:\d\d:\d\d left  loss 0.25", line) for line in screen)
+    assert any(re.match(r"train +━.* 2/4 \d:\d\d:\d\d left  loss 0.25", line) for line in screen)
     assert re.search(rb"train.*\r\n.*eval.*0/2", data)
     assert "WARNING:root:afterwards" in screen

@@ -68,8 +68,8 @@ class Progress:
                 print(text, file=sys.stderr, flush=True)
 
     def _time_left(self) -> list[str]:
-        # The first piece of work pays for compiling, so it counts only while there is nothing else to go by.
-        began, before = self._recent[1 if len(self._recent) > 2 else 0]
+        # The first piece of work pays for compiling, so it says little about the rest.
+        began, before = self._recent[1]
         now, done = self._recent[-1]
         if not before < done < self._total:
             return []
