@@ -17,7 +17,7 @@ from tfrl.episode import Ids
 from tfrl.errors import InputError
 from tfrl.learn.losses import logprob
 from tfrl.model import device
-from tfrl.model.attention import tree_attention
+from tfrl.model.attention import Attend, tree_attention
 from tfrl.model.transformer import Hidden, Model, Weights
 
 
@@ -64,8 +64,16 @@ def score(model: Model, weights: Weights, batch: Batch, logit_chunk: int = 64) -
 def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False) -> Hidden:
     """The final states of one micro-batch."""
     ids, position, subtree_end = map(jnp.asarray, tokens)
-    attend = tree_attention(subtree_end, device.choices().attention_block)
-    return model.hidden(weights, ids, position, attend, remat=remat)
+    return model.hidden(weights, ids, position, _attention(subtree_end), remat=remat)
+
+
+def _attention(subtree_end: Int[Array, "rows tokens"]) -> Attend:
+    choices = device.choices()
+    if not choices.attention_kernel:
+        return tree_attention(subtree_end, choices.attention_block)
+    from tfrl.model.attention_kernel import kernel_attention  # Only a TPU pays for importing Pallas.
+
+    return kernel_attention(subtree_end, choices.attention_block)
 
 
 def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "vocab rows entries"]:

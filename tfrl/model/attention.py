@@ -17,7 +17,7 @@ Keys = Float[Array, "rows tokens kv_heads head_dim"]
 Attend = Callable[[int, Queries, Keys, Keys], Queries]
 """Takes a layer's index, queries, keys and values. Queries and keys come after RoPE, and are not yet scaled."""
 
-_HIDDEN = -1e30  # Finite, so that a tile which a query cannot see gives no NaN.
+HIDDEN = -1e30  # Finite, so that a tile which a query cannot see gives no NaN.
 
 
 class _Tiles(NamedTuple):
@@ -28,16 +28,18 @@ class _Tiles(NamedTuple):
 
 def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128) -> Attend:
     """Token `i` attends to token `j` exactly when `j <= i < subtree_end[j]`. `block` is the side of a tile."""
-    rows, tokens = subtree_end.shape
-    block = min(block, tokens)
-    blocks = -(-tokens // block)
-    # The tokens that fill the last block attend to themselves.
-    end = jnp.maximum(jnp.pad(subtree_end, ((0, 0), (0, -tokens % block))), jnp.arange(blocks * block) + 1)
-    end = end.reshape(rows, blocks, block).swapaxes(0, 1)
-    index = jnp.arange(blocks)
+    block = min(block, subtree_end.shape[1])
+    end = ends_by_block(subtree_end, block).swapaxes(0, 1)
+    index = jnp.arange(len(end))
     seen = (index <= index[:, None]) & (block * index[:, None] < end.max(axis=(1, 2)))
     tiles = _Tiles(end, jnp.argsort(~seen, axis=1, stable=True), seen.sum(axis=1))
     return lambda layer, q, k, v: _attend(q, k, v, tiles)
+
+
+def ends_by_block(subtree_end: Int[Array, "rows tokens"], block: int) -> Int[Array, "rows blocks block"]:
+    """The tokens that fill the last block attend to themselves."""
+    end = jnp.pad(subtree_end, ((0, 0), (0, -subtree_end.shape[1] % block)))
+    return jnp.maximum(end, jnp.arange(end.shape[1]) + 1).reshape(len(end), -1, block)
 
 
 @jax.jit  # Traced once for all layers.
@@ -66,7 +68,7 @@ def _scores(q: Array, k: Array, tiles: _Tiles, i: Array, j: Array) -> Float[Arra
     group = q.shape[-2] // block
     query = (i * block + jnp.arange(block * group) // group)[:, None]
     visible = (j * block + jnp.arange(block) <= query) & (query < tiles.subtree_end[j][:, None, None, :])
-    return jnp.where(visible, _product("rhqd,rhkd->rhqk", q, k) * head_dim**-0.5, _HIDDEN)
+    return jnp.where(visible, _product("rhqd,rhkd->rhqk", q, k) * head_dim**-0.5, HIDDEN)
 
 
 _Three = tuple[Array, Array, Array]
@@ -89,7 +91,7 @@ def _forward(q: Array, k: Array, v: Array, tiles: _Tiles) -> tuple[Array, _Saved
         # The peak starts above the hidden scores, so they weigh exactly zero, and a tile that is visited only for the
         # sake of another row changes no bit of this one.
         zeros = jnp.zeros((*q.shape[:-1], 1), jnp.float32)
-        start = jnp.zeros(q.shape, jnp.float32), zeros + _HIDDEN / 2, zeros
+        start = jnp.zeros(q.shape, jnp.float32), zeros + HIDDEN / 2, zeros
         out, peak, total = jax.lax.fori_loop(0, tiles.seen[i], visit, start)
         return (out / total).astype(q.dtype), peak + jnp.log(total)
 

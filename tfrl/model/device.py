@@ -1,6 +1,6 @@
 """The choices that differ between a CPU and an accelerator, all in one place. None changes more than rounding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 
@@ -14,14 +14,16 @@ class Choices:
     decode_window: int
     prefill_window: int
     cache_tile: int  # Blocks of the cache that a window reads at once.
+    attention_kernel: bool = False  # The learner attends with the Pallas kernel, and not with loops in XLA.
 
 
 _CPU = Choices(few_rows=32, attention_block=128, decode_window=4, prefill_window=32, cache_tile=128)
 _ACCELERATOR = Choices(few_rows=0, attention_block=512, decode_window=32, prefill_window=128, cache_tile=512)
+_TPU = replace(_ACCELERATOR, attention_kernel=True)
 
 
 def choices() -> Choices:
-    return _CPU if jax.default_backend() == "cpu" else _ACCELERATOR
+    return {"cpu": _CPU, "tpu": _TPU}.get(jax.default_backend(), _ACCELERATOR)
 
 
 def compiler_options() -> dict[str, str]:
