@@ -31,6 +31,7 @@ setup(
         "pytest>=8,<10",  # It runs the tasks' tests inside the sandbox.
         "rich>=13,<16",
         "safetensors>=0.5,<1",
+        "scipy>=1.13,<2",
         "tensorboardX>=2.6,<3",
         "tokenizers>=0.21,<1",
     ],
@@ -39,6 +40,7 @@ setup(
         "test": ["hypothesis>=6.100,<7", "pytest-xdist>=3.6,<4", "selenium>=4.20,<5", "setuptools>=70.1"],
         # What the tests compare the model and the chat templates with.
         "reference": ["torch>=2.9,<3", "transformers>=5,<6"],
+        "tpu": ["jax[tpu]"],
         "lint": ["build>=1.2,<2", "import-linter>=2.3,<3", "mypy>=1.15,<3", "ruff>=0.12,<1"],
     },
 )

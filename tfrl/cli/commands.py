@@ -8,6 +8,7 @@ from absl import flags
 
 from tfrl.cli import bench, evaluate, tasks
 from tfrl.cli.command import RECIPE, Command, Result
+from tfrl.errors import InputError
 
 
 def _train(given: flags.FlagValues, _: Sequence[str]) -> Result:
@@ -15,6 +16,14 @@ def _train(given: flags.FlagValues, _: Sequence[str]) -> Result:
     from tfrl.run.train import train
 
     return dataclasses.asdict(train(load_recipe(given.recipe, given.set), given.workdir))
+
+
+def _sweep(given: flags.FlagValues, files: Sequence[str]) -> Result:
+    from tfrl.sweep.local import sweep
+
+    if len(files) > 1:
+        raise InputError(f"sweep takes one file, and got {len(files)}")
+    return dataclasses.asdict(sweep(files[0], given.workdir, given.set))
 
 
 def _probe(given: flags.FlagValues, _: Sequence[str]) -> Result:
@@ -48,6 +57,13 @@ COMMANDS = {
         _train,
         required={"recipe": RECIPE, "workdir": "Where the run keeps everything."},
         overrides=True,
+    ),
+    "sweep": Command(
+        "Trains every run of a sweep that is not finished, and compares them.",
+        _sweep,
+        required={"workdir": "Where the sweep keeps its runs, their logs and the report."},
+        overrides=True,
+        arguments="FILE.py",
     ),
     "probe": Command(
         "Measures whether a recipe has anything to learn from, without training.",

@@ -18,6 +18,7 @@ from tfrl.errors import InputError
 from tfrl.report.chart import line_chart, stacked_chart
 from tfrl.report.curves import Curves, Line
 from tfrl.report.examples import heldout_examples, training_examples
+from tfrl.report.seeds import settings
 from tfrl.report.text import label, printable
 from tfrl.workdir import Workdir
 
@@ -122,8 +123,12 @@ def _several(runs: Sequence[_Run]) -> dict[str, Any]:
     success = {run.name: run.curves.mean("success", against="episodes") for run in runs}
     fields = dict.fromkeys(name for run in runs for name in run.config)
     values = {name: [run.config.get(name, "") for run in runs] for name in fields}
+    over_seeds = settings([(run.config, run.heldout) for run in runs])
+    means = {f"{number}. {setting.name}": setting.mean for number, setting in enumerate(over_seeds, start=1)}
     return {
         "runs": runs,
+        "settings": over_seeds,
+        "settings_chart": Markup(_heldout_chart(means, "Held-out success, mean over seeds")),
         "heldout_chart": Markup(_heldout_chart({run.name: run.heldout for run in runs})),
         "success_chart": Markup(
             line_chart(success, "Training success without help", "training episodes", "episodes solved", percent=True)
@@ -132,8 +137,8 @@ def _several(runs: Sequence[_Run]) -> dict[str, Any]:
     }
 
 
-def _heldout_chart(series: Mapping[str, Line]) -> str:
-    return line_chart(series, "Held-out success", "training episodes", "tasks solved", percent=True)
+def _heldout_chart(series: Mapping[str, Line], title: str = "Held-out success") -> str:
+    return line_chart(series, title, "training episodes", "tasks solved", percent=True)
 
 
 def _tags(run: _Run) -> dict[str, list[tuple[str, Any, Any]]]:

@@ -40,6 +40,16 @@ def check_config(workdir: Workdir, config: RunConfig) -> None:
         raise _refusal(workdir, ", ".join(changed))
 
 
+def is_finished(workdir: Workdir, config: RunConfig) -> bool:
+    """Whether a run of this config has its last checkpoint and, if it holds tasks out, its last evaluation."""
+    try:
+        check_config(workdir, config)
+        evaluated = workdir.evaluation(config.steps) or not workdir.evaluation(0)
+    except InputError:
+        return False
+    return bool(evaluated) and Checkpoints(workdir.checkpoints).latest_step() == config.steps
+
+
 def starting_point(setup: Setup, workdir: Workdir, checkpoints: Checkpoints) -> tuple[TrainState, dict[str, Any]]:
     """The newest whole checkpoint, or else the state at step 0; and the pins to store."""
     config = setup.config

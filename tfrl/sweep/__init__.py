@@ -1,0 +1,1 @@
+"""Many runs from one file of overrides, and one report that compares them."""
