@@ -50,10 +50,13 @@ class Slow:
 
 
 def measure(config: RunConfig, timed: range) -> dict[str, Any]:
-    """Rates are over the `timed` steps. The run is evaluated before its first step and after its last."""
-    config, ends = replace(config, checkpoint_every=config.steps, eval_every=0), {}
+    """Rates are over the `timed` steps. A synchronous run ends there, since slow tools do not change what it learns."""
+    steps, ends = config.steps if config.staleness else timed[-1], {}
+    setup = prepare(replace(config, steps=steps, checkpoint_every=steps, eval_every=0))
+    if not config.staleness:
+        setup = replace(setup, tasks=replace(setup.tasks, heldout=()))
     with tempfile.TemporaryDirectory() as folder, (workdir := Workdir(folder)).lock():
-        Run(prepare(config), workdir, Stop()).loop(lambda _: ends.update({len(ends) + 1: time.perf_counter()}))
+        Run(setup, workdir, Stop()).loop(lambda _: ends.update({len(ends) + 1: time.perf_counter()}))
         rows, evaluations = workdir.read_metrics(), workdir.evaluations()
     seconds = (ends[timed[-1]] - ends[timed[0] - 1]) / len(timed)
     device = fmean(sum(row[f"seconds/{name}"] for name in _ON_DEVICE) for row in rows if row["step"] in timed)
@@ -62,7 +65,7 @@ def measure(config: RunConfig, timed: range) -> dict[str, Any]:
         "seconds_per_step": seconds,
         "device_seconds_per_step": device,
         "waiting_over_device": seconds / device - 1,
-        "seconds_of_all_steps": sum(row["seconds/step"] for row in rows),
+        "seconds_of_each_step": [row["seconds/step"] for row in rows],
         "most_staleness": max(row["staleness"] for row in rows),
         "solved_by_episodes": {summary["episodes"]: summary["solved"] for summary in evaluations},
     }

@@ -2,9 +2,9 @@
 
     .venv/bin/python experiments/peer.py --venv=runs/peer-venv
 
-TRL gets a virtual environment of its own, which this script makes. It takes one step at each micro-batch. At the best,
-it takes --peer_steps more, and then as many with the huge pages that tfrl's command gives itself. The ratios set tfrl's
-median step against the peer's fastest. Everything is measured anew, unless --resume keeps what is stored.
+TRL gets a virtual environment of its own, which this script makes. It runs at each micro-batch, and then at the best
+with the huge pages that tfrl's command gives itself. The ratios set tfrl's median step against the peer's fastest.
+Everything is measured anew, unless --resume keeps what is stored.
 """
 
 # The peer's environment runs this file too, so it needs only the standard library until it knows its role.
@@ -40,16 +40,15 @@ def compare(args: argparse.Namespace) -> None:
             results.put(name, json.loads(output.splitlines()[-1]))
         return results.values[name]
 
-    def fastest(trainer: str, micro_batch: str, steps: int, suffix: str = "", **variables: str) -> float:
-        command = [python, __file__, *sys.argv[1:], f"--peer_steps={steps}", "--as_peer", trainer, micro_batch]
+    def fastest(trainer: str, micro_batch: str, suffix: str = "", **variables: str) -> float:
+        command = [python, __file__, *sys.argv[1:], "--as_peer", trainer, micro_batch]
         return min(measure(f"{trainer}_{micro_batch}{suffix}", command, **variables)["seconds_of_each_step"])
 
     for trainer, name, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
         flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
         ours = measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags])["seconds_per_step"]
-        first, best = min((fastest(trainer, each, 1), each) for each in args.micro_batches.split(","))
-        plain = min(first, fastest(trainer, best, args.peer_steps, "_again"))
-        huge = fastest(trainer, best, args.peer_steps, "_huge_pages", GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
+        plain, best = min((fastest(trainer, each), each) for each in args.micro_batches.split(","))
+        huge = fastest(trainer, best, "_huge_pages", GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
         ratios = {"speedup": plain / ours, "speedup_over_huge_pages": huge / ours}
         results.put(f"against_{trainer}", {"micro_batch": int(best), "seconds_per_step": plain, **ratios})
 
@@ -178,7 +177,7 @@ def main() -> None:
     parser.add_argument("--venv", default="runs/peer-venv", help="The peer's virtual environment.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="A name or a folder.")
     parser.add_argument("--micro_batches", default="1,2,4", help="The peer's, each a divisor of 16.")
-    parser.add_argument("--peer_steps", type=int, default=1, help="At its best micro-batch. It compiles nothing.")
+    parser.add_argument("--peer_steps", type=int, default=1, help="In each run. The peer compiles nothing.")
     parser.add_argument("--tfrl_steps", type=int, default=3, help="After compilation.")
     parser.add_argument("--resume", action="store_true", help="Goes on with a call that was interrupted.")
     parser.add_argument("--checkpointing", action="store_true", help="Tries the peer with gradient checkpointing.")
