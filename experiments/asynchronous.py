@@ -28,7 +28,7 @@ from tfrl.workdir import Workdir
 
 _RECIPE = flags.DEFINE_string("recipe", "quickstart", "The recipe.")
 _SET = flags.DEFINE_multi_string("set", [], "Overrides a field of the recipe, as a.b=value.")
-_WAIT = flags.DEFINE_float("wait", 5.0, "The seconds that each call of a tool waits.")
+_WAIT = flags.DEFINE_float("wait", 5.5, "The seconds that each call of a tool waits.")
 _STALENESS = flags.DEFINE_integer("staleness", 2, "Of the asynchronous run.")
 _OUT = flags.DEFINE_string("out", str(FOLDER / "asynchronous.json"), "The file of results.")
 
