@@ -86,7 +86,12 @@ class Workdir:
         return _parse(data, self._config)
 
     def record(self, step: int, groups: Sequence[Group], metrics: Mapping[str, float]) -> None:
-        """Stores a training step, counted from 1. A metric that is not finite is stored as null."""
+        """Stores a training step of one host, counted from 1."""
+        self.record_groups(step, groups)
+        self.record_metrics(step, metrics)
+
+    def record_groups(self, step: int, groups: Sequence[Group]) -> None:
+        """Each host stores its own."""
         episodes = [
             {"group": number, "help": group.help, **vars(episode)}
             for number, group in enumerate(groups)
@@ -98,18 +103,29 @@ class Workdir:
             for member, pieces in enumerate(group.feedback)
             for piece in pieces
         ]
+        self._feedback.write(step, feedback)
+        self._episodes.write(step, episodes)
+
+    def record_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
+        """The first host stores them for all, after all groups. One that is not finite is stored as null."""
         row = {"step": step} | {
             name: value if math.isfinite(value) else None for name, value in metrics.items() if name != "step"
         }
-        self._feedback.write(step, feedback)
-        self._episodes.write(step, episodes)
         self._metrics.write(step, [row])
         self._update_log(step)
 
     def record_evaluation(self, step: int, episodes: Sequence[Episode], summary: Mapping[str, Any]) -> None:
-        """Stores the held-out evaluation after `step` updates."""
-        self._heldout.write(step, map(vars, episodes))
+        """Stores the held-out evaluation after `step` updates, once any other hosts have stored their episodes."""
+        self.record_heldout(step, episodes)
         self._evaluations.write(step, [{**summary, "step": step}])
+
+    def record_heldout(self, step: int, episodes: Sequence[Episode]) -> None:
+        self._heldout.write(step, map(vars, episodes))
+
+    def discard_heldout(self, step: int) -> None:
+        """Of an evaluation that was cut short, perhaps on more hosts than will repeat it."""
+        for path in self._heldout.of_all_hosts(step):
+            storage.remove(path)
 
     def evaluation(self, step: int) -> dict[str, Any] | None:
         """The summary of the evaluation after `step` updates, with its "step", if it was completed."""

@@ -86,10 +86,10 @@ def locate_tensors(folder: Path, architecture: Architecture) -> dict[str, Path]:
     return found
 
 
-def read_tensor(path: Path, name: str) -> np.ndarray:
+def read_tensor(path: Path, name: str, index: tuple[slice, ...] = ()) -> np.ndarray:
     # Opened for each tensor, so that the pages of a mapped file never pile up in memory.
     with _open(path) as file:
-        return file.get_tensor(name)
+        return file.get_slice(name)[index] if index else file.get_tensor(name)
 
 
 def content_hash(folder: Path) -> str:

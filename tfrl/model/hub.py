@@ -7,18 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import jax
-import numpy as np
-from flax.traverse_util import unflatten_dict
 from huggingface_hub import errors
 from huggingface_hub.utils import tqdm
 
 from tfrl.errors import InputError, RunError
 from tfrl.model import folder as files
 from tfrl.model.config import TINY, Dtype, Lora
-from tfrl.model.layout import leaves
 from tfrl.model.tiny import write_tiny_model
 from tfrl.model.transformer import Model, Weights
+from tfrl.model.weights import read_weights
 
 
 @dataclass(frozen=True)
@@ -62,23 +59,9 @@ def describe(
 def load(
     source: Source, *, dtype: Dtype = "float32", lora: Lora | None = None, known_ids: int | None = None, seed: int = 0
 ) -> tuple[Model, Weights]:
-    """The model and its weights, which pass through the host one array at a time. `seed` draws the adapters."""
+    """The model and its weights, on one device. `seed` draws the adapters."""
     model = describe(source, dtype=dtype, lora=lora, known_ids=known_ids)
-    paths = files.locate_tensors(source.folder, model.architecture)
-    if model.architecture.tied_embeddings and "lm_head.weight" in paths:
-        head, table = (files.read_tensor(paths[n], n) for n in ("lm_head.weight", "model.embed_tokens.weight"))
-        if not np.array_equal(head, table):
-            raise InputError(
-                f"{source.folder}: lm_head.weight differs from the embeddings. Set tie_word_embeddings to false."
-            )
-        del head, table
-    base = {}
-    for leaf in leaves(model.architecture):
-        joined = np.concatenate([files.read_tensor(paths[name], name) for name in leaf.tensors])
-        value = joined.astype(model.base_dtype, order="C", copy=False)
-        base["params", *leaf.path] = jax.device_put(value).block_until_ready()
-    adapters = model.init_adapters(jax.random.key(seed)) if lora else {}
-    return model, unflatten_dict(base) | adapters
+    return model, read_weights(source.folder, model, seed)
 
 
 class _Progress(tqdm):

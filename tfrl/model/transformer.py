@@ -12,7 +12,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int
 
 from tfrl.errors import InputError
-from tfrl.model import device
+from tfrl.model import device, sharding
 from tfrl.model.architecture import Architecture
 from tfrl.model.attention import Attend
 from tfrl.model.config import Dtype, Lora
@@ -35,6 +35,7 @@ class Model:
     dtype: Dtype = "float32"  # Of the computation. Trained weights are float32 either way.
     lora: Lora | None = None
     known_ids: int | None = None  # How many ids the tokenizer has. The rest only pad the vocabulary.
+    mesh: jax.sharding.Mesh | None = None  # None computes on one device.
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):
@@ -69,6 +70,7 @@ class Model:
         """With the vocabulary first, the form in which a CPU computes them and their gradient fastest."""
         table = weights["params"]["embedding" if self.architecture.tied_embeddings else "head"]
         logits = _streamed(hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype), table, jnp.float32)
+        logits = self.constrain(logits, "vocab", "rows" if hidden.ndim > 2 else None)
         if self.known_ids not in (None, len(table)):
             logits = jnp.where(jnp.arange(len(table))[:, None] < self.known_ids, logits, UNKNOWN_LOGIT)
         return logits.reshape(len(table), *hidden.shape[:-1])
@@ -115,6 +117,16 @@ class Model:
         named |= {path: axes for path, _, axes in self._adapters()}
         return unflatten_dict({path: jax.sharding.PartitionSpec(*axes) for path, axes in named.items()})
 
+    def shardings(self, weights: Weights) -> Weights:
+        """On the mesh, of all weights, the trained ones or the frozen ones. They may be arrays or only shapes."""
+        mesh, axes = self.mesh, self.axes()
+        assert mesh
+        return jax.tree.map(lambda x, a: sharding.named(mesh, x.shape, a), weights, {k: axes[k] for k in weights})
+
+    def constrain(self, x: Array, *axes: str | None) -> Array:
+        """Tells the compiler how `x` lies on the mesh, if there is one."""
+        return sharding.constrain(self.mesh, x, *axes)
+
     def _adapters(self) -> Iterator[tuple[tuple[str, ...], tuple[int, int], Axes]]:
         if self.lora is None:
             return
@@ -139,6 +151,7 @@ class _Transformer(nn.Module):
         architecture = self.model.architecture
         tables = architecture.rope.tables(jnp.asarray(position), architecture.head_dim)
         x = jnp.asarray(self.get_variable("params", "embedding"))[tokens].astype(self.model.dtype)
+        x = self.model.constrain(x, "rows", None, "features")
         layer = nn.remat(_Layer) if remat else _Layer
         # Unrolled: on a CPU, a scan copies each layer's weights for every token that is decoded.
         for index in range(architecture.layers):
@@ -155,7 +168,7 @@ class _Layer(nn.Module):
     def __call__(self, x: Hidden, tables: Tables) -> Hidden:
         architecture = self.model.architecture
         rows, tokens, _ = x.shape
-        linear = {name: _Linear(p, self.model.lora, name=name) for name, p in projections(architecture).items()}
+        linear = {name: _Linear(p, self.model, rows, name=name) for name, p in projections(architecture).items()}
 
         def norm(name: str, x: Array) -> Array:
             return _rms_norm(x, self.get_variable("params", name), architecture.norm_epsilon)
@@ -170,25 +183,37 @@ class _Layer(nn.Module):
 
         gate, up = linear["gate_up"](norm("mlp_norm", x))
         x += linear["down"](nn.silu(gate) * up)[0]
-        return x.reshape(rows, tokens, -1)
+        return self.model.constrain(x.reshape(rows, tokens, -1), "rows", None, "features")
 
 
 class _Linear(nn.Module):
     projection: Projection
-    lora: Lora | None
+    model: Model
+    rows: int
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> list[Float[Array, "tokens _width"]]:
         """One output for each part."""
-        y = _project(x, self.get_variable("params", "kernel"))
-        if self.projection.bias:
-            y += self.get_variable("params", "bias").astype(x.dtype)
+        model, lora, kernel = self.model, self.model.lora, self.get_variable("params", "kernel")
         names, widths = zip(*self.projection.parts, strict=True)
-        outputs = jnp.split(y, list(itertools.accumulate(widths[:-1])), axis=-1) if len(names) > 1 else [y]
+        edges = list(itertools.accumulate(widths[:-1]))
+        rows = "rows" if self.rows % sharding.ways(model.mesh, "rows") == 0 else None
+        inner, outer = self.projection.axes
+        x = model.constrain(x, rows, None if inner == "embed" else inner)
+        if model.mesh and len(x) > x.shape[1]:
+            # The weights are smaller than the activations, so it is they that are gathered, and cut into even parts.
+            whole = [None if axis == "embed" else axis for axis in (outer, inner)]
+            parts = [model.constrain(part, outer, inner) for part in jnp.split(kernel.astype(x.dtype), edges)]
+            outputs = [_project(x, model.constrain(part, *whole)) for part in parts]
+        else:
+            outputs = jnp.split(_project(x, kernel), edges, axis=-1) if edges else [_project(x, kernel)]
+        if self.projection.bias:
+            biases = jnp.split(self.get_variable("params", "bias").astype(x.dtype), edges)
+            outputs = [y + bias for y, bias in zip(outputs, biases, strict=True)]
         for index, name in enumerate(names):
-            if self.lora is not None and name in self.lora.targets:
+            if lora is not None and name in lora.targets:
                 adapter: Weights = self.get_variable("lora", name)
-                outputs[index] += self.lora.scale * (x @ adapter["a"].astype(x.dtype)) @ adapter["b"].astype(x.dtype)
-        return outputs
+                outputs[index] += lora.scale * (x @ adapter["a"].astype(x.dtype)) @ adapter["b"].astype(x.dtype)
+        return [model.constrain(y, rows, "features" if outer == "embed" else outer) for y in outputs]
 
 
 def _project(

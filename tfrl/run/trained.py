@@ -10,6 +10,7 @@ from tfrl.learn.checkpoint import restore_params
 from tfrl.model import export as folders
 from tfrl.model import hub
 from tfrl.model.transformer import Lora, Model, Weights
+from tfrl.model.weights import read_weights
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def check_same_model(workdir: Workdir, source: hub.Source, model: Model) -> None
 
 def load_trained(workdir: Workdir, source: hub.Source, model: Model) -> Weights:
     """The weights of the newest whole checkpoint."""
-    trained, frozen = model.split(hub.load(source, dtype=model.dtype, lora=model.lora)[1])
+    trained, frozen = model.split(read_weights(source.folder, model))
     _, params = restore_params(workdir.checkpoints, {"model": trained, "heads": {}})
     return model.merge(params["model"], frozen)
 
