@@ -33,6 +33,13 @@ def _probe(given: flags.FlagValues, _: Sequence[str]) -> Result:
     return dataclasses.asdict(probe(load_recipe(given.recipe, given.set)))
 
 
+def _compile(given: flags.FlagValues, _: Sequence[str]) -> Result:
+    from tfrl.recipes.load import load_recipe
+    from tfrl.run.compile.fit import fit
+
+    return dataclasses.asdict(fit(load_recipe(given.recipe, given.set), given.topology))
+
+
 def _export(given: flags.FlagValues, _: Sequence[str]) -> Result:
     from tfrl.run.trained import export
 
@@ -69,6 +76,12 @@ COMMANDS = {
         "Measures whether a recipe has anything to learn from, without training.",
         _probe,
         required={"recipe": RECIPE},
+        overrides=True,
+    ),
+    "compile": Command(
+        "Says whether a recipe fits some hardware, without weights or that hardware.",
+        _compile,
+        required={"recipe": RECIPE, "topology": "A TPU slice, such as v5e:8x8, or a GPU's GiB, such as gpu:24."},
         overrides=True,
     ),
     **evaluate.COMMANDS,

@@ -23,7 +23,10 @@ def main() -> None:
     """The program. From Python, call `run`."""
     if sys.argv[1:2] in (["train"], ["probe"], ["eval"], ["bench"]):
         process.keep_compilations()
+        process.take_most_of_a_gpu()
         process.restart_with_huge_pages()
+    elif sys.argv[1:2] == ["compile"]:
+        os.environ["JAX_PLATFORMS"] = "cpu"  # It needs no device, and so takes none.
     sys.exit(run(sys.argv[1:]))
 
 
@@ -91,7 +94,7 @@ def _parse(name: str, command: Command, given: flags.FlagValues, words: Sequence
 
 
 def _overview() -> str:
-    lines = [f"  {name:8}{command.summary}" for name, command in COMMANDS.items()]
+    lines = [f"  {name:9}{command.summary}" for name, command in COMMANDS.items()]
     return "\n".join(["usage: tfrl COMMAND [--help]", "", *lines])
 
 

@@ -6,6 +6,8 @@ import platform
 import sys
 from pathlib import Path
 
+from tfrl.model.config import GPU_SHARE
+
 _CACHE_BYTES = 2**30
 _HUGE_PAGES = "glibc.malloc.hugetlb"
 
@@ -20,6 +22,12 @@ def keep_compilations() -> None:
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
+
+
+def take_most_of_a_gpu() -> None:
+    """JAX would leave a quarter of its memory unused. It must come before JAX is imported."""
+    if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
 
 
 def restart_with_huge_pages() -> None:

@@ -83,7 +83,7 @@ class BatchShape:
     row_tokens: int = 1024
     teacher_tokens: int = 0  # The teacher's row also holds hints. 0 means half as long again as `row_tokens`.
     entries: int = 0  # Predictions in a row, where a shared token has one for each episode. 0 means twice `row_tokens`.
-    rows: int = 1  # In a micro-batch. This is the axis to shard over devices.
+    rows: int = 1  # In a micro-batch. On a mesh, it is rounded up to a multiple of `data` times `fsdp`.
 
     def __post_init__(self) -> None:
         for name, least in (("row_tokens", 1), ("teacher_tokens", 0), ("entries", 0), ("rows", 1)):

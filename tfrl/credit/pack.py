@@ -1,7 +1,7 @@
 """The arrays of a batch: rows of token trees, and the entries that are predicted from them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,7 @@ def pack(
     """Packs continuations that each fit `shape`. Returns the batch, the place of each, and the sizes used."""
     rows = fill_rows(items, shape)
     count = -(-len(rows) // shape.rows)
-    lead = (max(_MIN_MICRO_BATCHES, 1 << max(count - 1, 0).bit_length()), shape.rows)
+    lead = (_capacity(count), shape.rows)
     size = (*lead, shape.max_entries)
     student = Tokens.padding(*lead, shape.row_tokens)
     teacher = Tokens.padding(*lead, shape.max_teacher_tokens if "distill" in terms else 0)
@@ -96,3 +96,24 @@ def pack(
     }
     batch = Batch(student, teacher, entries, np.asarray(count, np.int32))
     return batch, [places[member] for member in range(len(items))], sizes
+
+
+def as_part(batch: Batch, share: float, micro_batches: int) -> Batch:
+    """One host's batch as a part of all hosts': it has this `share` of the action tokens, and as many micro-batches."""
+    more = _capacity(micro_batches) - len(batch.entries.real)
+
+    def pad(array: np.ndarray, fill: Any = 0) -> np.ndarray:
+        return np.pad(array, ((0, more), (0, 0), (0, 0)), constant_values=fill) if more else array
+
+    student, teacher = (
+        Tokens(*map(np.concatenate, zip(tokens, Tokens.padding(more, *tokens.ids.shape[1:]), strict=True)))
+        for tokens in (batch.student, batch.teacher)
+    )
+    arrays = batch.entries._asdict()
+    weights = {term: pad(weight * np.float32(share)) for term, weight in arrays.pop("weights").items()}
+    entries = Entries(**{name: pad(array, name == "temperature") for name, array in arrays.items()}, weights=weights)
+    return Batch(student, teacher, entries, np.asarray(micro_batches, np.int32))
+
+
+def _capacity(micro_batches: int) -> int:
+    return max(_MIN_MICRO_BATCHES, 1 << max(micro_batches - 1, 0).bit_length())

@@ -17,7 +17,7 @@ from tfrl.credit.tree import Tokens
 from tfrl.learn import losses
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.score import forward, into_chunks, logits_at, take
-from tfrl.learn.state import TrainState
+from tfrl.learn.state import TrainState, params_shardings
 from tfrl.model.transformer import Hidden, Model, Weights
 
 Metrics = dict[str, Array]
@@ -48,6 +48,9 @@ def sums_and_gradient(
         assert trained is not None, "The state was made for other terms."
         return model.merge(trained, state.frozen)
 
+    def placed(gradient: Params) -> Params:
+        return jax.lax.with_sharding_constraint(gradient, params_shardings(model, gradient)) if model.mesh else gradient
+
     def add_micro_batch(index: Array, carry: tuple[Metrics, Params]) -> tuple[Metrics, Params]:
         tokens, teacher_tokens, entries = take((batch.student, batch.teacher, batch.entries), index)
         # The rows that only score come first, so that their memory is free before the student's is held.
@@ -72,13 +75,15 @@ def sums_and_gradient(
                 return sums["loss"], sums
 
             gradients, sums = jax.grad(chunk_loss, (0, 1), has_aux=True)(state.params, hidden.astype(jnp.float32))
-            return optax.tree.add(carry, (sums, gradients))
+            sums, (gradient, d_hidden) = optax.tree.add(carry, (sums, gradients))
+            return sums, (placed(gradient), model.constrain(d_hidden, "rows", None, "features"))
 
         start = carry[0], (carry[1], jnp.zeros(hidden.shape, jnp.float32))
         sums, (gradient, d_hidden) = jax.lax.fori_loop(0, count, add_chunk, start)
-        return sums, optax.tree.add(gradient, backward(d_hidden.astype(hidden.dtype))[0])
+        return sums, placed(optax.tree.add(gradient, backward(d_hidden.astype(hidden.dtype))[0]))
 
-    return jax.lax.fori_loop(first, end, add_micro_batch, (no_sums(credit), optax.tree.zeros_like(state.params)))
+    start = no_sums(credit), placed(optax.tree.zeros_like(state.params))
+    return jax.lax.fori_loop(first, end, add_micro_batch, start)
 
 
 class _Scorer:

@@ -16,7 +16,7 @@ from tfrl.credit.tree import Tokens
 from tfrl.episode import Ids
 from tfrl.errors import InputError
 from tfrl.learn.losses import logprob
-from tfrl.model import device
+from tfrl.model import device, sharding
 from tfrl.model.attention import Attend, tree_attention
 from tfrl.model.transformer import Hidden, Model, Weights
 
@@ -64,7 +64,16 @@ def score(model: Model, weights: Weights, batch: Batch, logit_chunk: int = 64) -
 def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False) -> Hidden:
     """The final states of one micro-batch."""
     ids, position, subtree_end = map(jnp.asarray, tokens)
-    return model.hidden(weights, ids, position, _attention(subtree_end), remat=remat)
+    return model.hidden(weights, ids, position, _on_each_device(model, subtree_end), remat=remat)
+
+
+def _on_each_device(model: Model, subtree_end: Int[Array, "rows tokens"]) -> Attend:
+    """A device attends for its own rows and heads, and visits only the tiles that those rows need."""
+    if model.mesh is None:
+        return _attention(subtree_end)
+    axes = [*[("rows", None, "heads")] * 3, ("rows",)]
+    attend = jax.jit(sharding.per_shard(model.mesh, lambda q, k, v, ends: (_attention(ends)(0, q, k, v),), axes, [0]))
+    return lambda layer, q, k, v: attend(q, k, v, subtree_end)[0]
 
 
 def _attention(subtree_end: Int[Array, "rows tokens"]) -> Attend:
@@ -77,7 +86,8 @@ def _attention(subtree_end: Int[Array, "rows tokens"]) -> Attend:
 
 
 def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "vocab rows entries"]:
-    return model.logits_by_id(weights, jnp.take_along_axis(hidden, source[..., None], axis=1))
+    chosen = model.constrain(jnp.take_along_axis(hidden, source[..., None], axis=1), "rows", None, "features")
+    return model.logits_by_id(weights, model.constrain(chosen, "rows"))
 
 
 def into_chunks(entries: Entries, size: int) -> tuple[Entries, Int[Array, ""]]:

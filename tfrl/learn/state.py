@@ -1,17 +1,19 @@
 """Everything that the train step changes or reads."""
 
+import dataclasses
+import functools
 import hashlib
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Int
 
 from tfrl.credit.config import CreditConfig
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.optimizer import init_moments
+from tfrl.model import sharding
 from tfrl.model.transformer import Model, Weights
 
 
@@ -28,19 +30,59 @@ class TrainState(NamedTuple):
     nonfinite_in_a_row: Int[Array, ""]
 
 
-def init_state(model: Model, weights: Weights, learn: LearnConfig, credit: CreditConfig) -> TrainState:
-    """The state at step 0. Each array is a copy, since the train step consumes them: drop `weights` to free its own."""
-    trained, frozen = model.split(weights)
-    params = {"model": _copy(trained, jnp.float32), "heads": {}}
+def init_state(
+    model: Model, weights: Weights, learn: LearnConfig, credit: CreditConfig, consume: bool = False
+) -> TrainState:
+    """The state at step 0. The train step consumes its arrays, so they are copies unless it may `consume` `weights`."""
+    trained, frozen = model.split(weights if consume else _copy(weights))
+    rest = functools.partial(_all_but_weights, credit)
+    if model.mesh:
+        rest = jax.jit(rest, out_shardings=_shardings(model, jax.eval_shape(rest, trained)))  # type: ignore[assignment]
+    params = {"model": jax.tree.map(lambda leaf: leaf.astype(jnp.float32), trained), "heads": {}}
+    return rest(trained)._replace(params=params, frozen=frozen)
+
+
+def _all_but_weights(credit: CreditConfig, trained: Weights) -> TrainState:
     return TrainState(
         step=jnp.zeros((), jnp.int32),
-        params=params,
-        frozen=_copy(frozen),
-        opt_state=init_moments(params),
+        params={"model": {}, "heads": {}},
+        frozen={},
+        opt_state=init_moments({"model": trained, "heads": {}}),
         teacher=_copy(trained, jnp.float32) if credit.distill else None,
         reference=_copy(trained) if credit.reference_kl else None,
         nonfinite_steps=jnp.zeros((), jnp.int32),
         nonfinite_in_a_row=jnp.zeros((), jnp.int32),
+    )
+
+
+def state_shapes(model: Model, learn: LearnConfig, credit: CreditConfig) -> TrainState:
+    """A state of shapes, with their shardings if the model has a mesh. It takes no memory."""
+    plain = dataclasses.replace(model, mesh=None)
+    shapes = jax.eval_shape(lambda: init_state(plain, plain.init(jax.random.key(0)), learn, credit))
+    if model.mesh is None:
+        return shapes
+    return jax.tree.map(lambda shape, where: shape.update(sharding=where), shapes, _shardings(model, shapes))
+
+
+def params_shardings(model: Model, params: dict[str, Weights]) -> dict[str, Weights]:
+    """Of `TrainState.params`, or anything like them."""
+    return {"model": model.shardings(params["model"]), "heads": {}}
+
+
+def _shardings(model: Model, state: TrainState) -> TrainState:
+    """Whatever mirrors a weight lies as that weight does."""
+    assert model.mesh
+    whole: Any = sharding.named(model.mesh, ())
+    mu, nu = (params_shardings(model, moment) for moment in (state.opt_state.mu, state.opt_state.nu))
+    return TrainState(
+        step=whole,
+        params=params_shardings(model, state.params),
+        frozen=model.shardings(state.frozen),
+        opt_state=optax.ScaleByAdamState(whole, mu, nu),
+        teacher=state.teacher and model.shardings(state.teacher),
+        reference=state.reference and model.shardings(state.reference),
+        nonfinite_steps=whole,
+        nonfinite_in_a_row=whole,
     )
 
 
@@ -50,11 +92,11 @@ def policy_weights(model: Model, state: TrainState) -> Weights:
 
 
 def params_sha256(state: TrainState) -> str:
-    """A hash of the names, shapes and bits of the trained parameters."""
+    """A hash of the names, shapes and bits of the trained parameters. On a mesh, every host must call this."""
     digest = hashlib.sha256()
     for name, leaf in named_leaves(state.params).items():
         digest.update(f"{name} {leaf.dtype} {leaf.shape}\n".encode())
-        digest.update(np.asarray(leaf).tobytes())
+        digest.update(sharding.on_host(leaf).tobytes())
     return digest.hexdigest()
 
 

@@ -13,7 +13,7 @@ from tfrl.credit.pack import Batch
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.gradient import Metrics, no_sums, summarize, sums_and_gradient
 from tfrl.learn.optimizer import adamw, learning_rate
-from tfrl.learn.state import TrainState
+from tfrl.learn.state import TrainState, state_shapes
 from tfrl.model import device
 from tfrl.model.transformer import Model
 
@@ -34,7 +34,12 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
     for all of a step's updates, the teacher stays too. The step advances either way.
     """
 
-    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options())
+    placed: dict[str, Any] = {}
+    if model.mesh:
+        shardings = jax.tree.map(lambda leaf: leaf.sharding, state_shapes(model, learn, credit))
+        placed = {"out_shardings": (shardings, shardings.step)}
+
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(), **placed)
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         updates: Any = jnp.clip(batch.micro_batches, 1, learn.updates) if learn.updates > 1 else 1
 

@@ -8,6 +8,8 @@ from tfrl.errors import InputError
 
 TINY = "tiny-random"
 """The name of a small random model that needs no download."""
+GPU_SHARE = 0.92
+"""How much of a GPU's memory the commands take."""
 Dtype = Literal["float32", "bfloat16"]
 LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 

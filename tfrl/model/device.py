@@ -1,5 +1,8 @@
 """The choices that differ between a CPU and an accelerator, all in one place. None changes more than rounding."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import jax
@@ -14,22 +17,39 @@ class Choices:
     decode_window: int
     prefill_window: int
     cache_tile: int  # Blocks of the cache that a window reads at once.
+    # Whether the sampler's cache stays allocated during an update. On a CPU, touching fresh memory can take seconds.
+    keep_pool: bool = False
     attention_kernel: bool = False  # The learner attends with the Pallas kernel, and not with loops in XLA.
 
 
-_CPU = Choices(few_rows=32, attention_block=128, decode_window=4, prefill_window=32, cache_tile=128)
+_CPU = Choices(few_rows=32, attention_block=128, decode_window=4, prefill_window=32, cache_tile=128, keep_pool=True)
 _ACCELERATOR = Choices(few_rows=0, attention_block=512, decode_window=32, prefill_window=128, cache_tile=512)
 _TPU = replace(_ACCELERATOR, attention_kernel=True)
+_target: ContextVar[str | None] = ContextVar("target", default=None)
+
+
+@contextlib.contextmanager
+def compiling_for(backend: str) -> Iterator[None]:
+    """Makes the choices of a backend that this machine may lack."""
+    token = _target.set(backend)
+    try:
+        yield
+    finally:
+        _target.reset(token)
+
+
+def _backend() -> str:
+    return _target.get() or jax.default_backend()
 
 
 def choices() -> Choices:
-    return {"cpu": _CPU, "tpu": _TPU}.get(jax.default_backend(), _ACCELERATOR)
+    return {"cpu": _CPU, "tpu": _TPU}.get(_backend(), _ACCELERATOR)
 
 
 def compiler_options() -> dict[str, str]:
     """For the `jax.jit` of a gradient."""
     options = {}
-    if jax.default_backend() == "cpu":
+    if _backend() == "cpu":
         if jax.__version_info__ < (0, 12):  # With remat, it would recompute all layers before it frees any.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
         if jax.__version_info__ < (0, 11):  # Eigen gets the products: YNNPACK runs attention's at one core's speed.

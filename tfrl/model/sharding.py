@@ -43,7 +43,7 @@ def make_mesh(shape: MeshShape, architecture: Architecture, devices: Sequence[An
 
 def by_host(mesh: Mesh, architecture: Architecture) -> Mesh:
     """The same devices with a whole copy of the weights on each host, split by heads as far as that goes."""
-    hosts = len({device.process_index for device in mesh.devices.flat})
+    hosts = host_count(mesh)
     tensor = math.gcd(mesh.size // hosts, architecture.kv_heads)
     return Mesh(mesh.devices.reshape(hosts, -1, tensor), _NAMES)
 
@@ -51,6 +51,10 @@ def by_host(mesh: Mesh, architecture: Architecture) -> Mesh:
 def of_host(mesh: Mesh, host: int) -> Mesh:
     """One host's part of a mesh from `by_host`."""
     return Mesh(mesh.devices[host : host + 1], _NAMES)
+
+
+def host_count(mesh: Mesh | None) -> int:
+    return len({device.process_index for device in mesh.devices.flat}) if mesh else 1
 
 
 def ways(mesh: Mesh | None, axis: str) -> int:

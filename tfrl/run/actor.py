@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from dataclasses import dataclass
 from tfrl.chat.policy import ModelPolicy
 from tfrl.chat.template import Chat
 from tfrl.episode import Episode
-from tfrl.errors import RunError
 from tfrl.model.transformer import Model, Weights
 from tfrl.report.progress import Progress
 from tfrl.rollout.service import Collected, Job, RolloutService
 from tfrl.run.background import Background
+from tfrl.run.figures import check_mostly_whole, outcomes_of
 from tfrl.run.stop import Stop
 from tfrl.sample.config import SamplerConfig
 from tfrl.sample.sampler import LocalSampler
@@ -49,25 +48,22 @@ class Actor:
 
     def finish(self, rollout: Rollout) -> Collected:
         try:
-            collected = self._background.wait(rollout.collected)
+            return self._background.wait(rollout.collected)
         finally:
             rollout.sampler.release()
             self._idle.append(rollout.sampler)
             self._under_way -= 1
             if not self._under_way:
                 self.close()
-        broken = Counter(episode.reason for episode in collected.episodes if episode.ending == "broken")
-        if 2 * broken.total() > len(collected.episodes):
-            cause = broken.most_common(1)[0][0]
-            raise RunError(f"{broken.total()} of {len(collected.episodes)} episodes broke, most with: {cause}")
-        return collected
 
     def close(self) -> None:
         """Abandons the rollouts that were started and not finished."""
         self._background.close()
 
     def collect(self, weights: Weights, version: int, jobs: Sequence[Job]) -> Collected:
-        return self.finish(self.start(weights, version, jobs))
+        collected = self.finish(self.start(weights, version, jobs))
+        check_mostly_whole([outcomes_of(collected.episodes)])
+        return collected
 
     def evaluate(self, weights: Weights, version: int, tasks: Sequence[Task]) -> list[Episode]:
         """One greedy episode a task. No annotator runs, so no feedback can reach it."""

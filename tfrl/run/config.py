@@ -6,7 +6,7 @@ from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.errors import InputError
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.learn.config import LearnConfig
-from tfrl.model.config import Dtype, Lora
+from tfrl.model.config import Dtype, Hosts, Lora, MeshShape
 from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.sample.config import SamplerConfig
 from tfrl.sandbox.choose import SandboxConfig
@@ -41,6 +41,8 @@ class RunConfig:
     init_from: str | None = None  # A workdir of the same model, whose trained weights this run starts from.
     dtype: Dtype = "float32"
     lora: Lora | None = None
+    mesh: MeshShape | None = None  # None is one device, or with `hosts` all of theirs.
+    hosts: Hosts | None = None  # None is one process.
 
     staleness: int = 0  # Above 0, episodes run this many steps ahead of the learner, on weights that many steps old.
     groups: int = 8  # Tasks a step.

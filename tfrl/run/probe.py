@@ -8,12 +8,14 @@ from statistics import fmean
 from tfrl.chat.hint import HintFormat
 from tfrl.chat.template import Chat
 from tfrl.episode import Episode, Feedback, Ids, Message
+from tfrl.errors import InputError
 from tfrl.learn.score import action_logprobs
 from tfrl.run.actor import Actor
 from tfrl.run.config import RunConfig
 from tfrl.run.schedule import jobs_at
 from tfrl.run.setup import prepare
 from tfrl.run.stop import Stop
+from tfrl.sample.handover import hand_over, needs_copy, sampling_model
 
 _STEPS_SCORED = 64
 
@@ -30,11 +32,15 @@ class ProbeResult:
 
 def probe(config: RunConfig) -> ProbeResult:
     """Runs the first step's groups, with feedback but no help, and trains nothing."""
+    if config.hosts:
+        raise InputError("probe runs on one host. Give --set=hosts=null")
     setup, stop = prepare(config), Stop()
-    weights = setup.initial_weights()
+    model, weights = sampling_model(setup.model, 0), setup.initial_weights()
+    if needs_copy(setup.model, weights):
+        weights = hand_over(setup.model, weights, 0)
     jobs = jobs_at(1, setup.trainable, dataclasses.replace(config, help_rate=0.0), setup.tasks.weights)
     with stop.listening():
-        collected = Actor(setup.model, setup.chat, config.sampler, setup.service, stop).collect(weights, 0, jobs)
+        collected = Actor(model, setup.chat, config.sampler, setup.service, stop).collect(weights, 0, jobs)
     groups = [
         [pair for pair in zip(group.episodes, group.feedback, strict=True) if pair[0].ending != "broken"]
         for group in collected.groups
@@ -47,7 +53,7 @@ def probe(config: RunConfig) -> ProbeResult:
     cases = [(plain, hinted, action) for plain, hinted, action in cases if len(hinted) + len(action) <= room]
     cases = cases[:: -(-len(cases) // _STEPS_SCORED) or 1]
     pairs = [(context, action) for *contexts, action in cases for context in contexts]
-    scores = [float(values.sum()) for values in action_logprobs(setup.model, weights, pairs, config.batch)]
+    scores = [float(values.sum()) for values in action_logprobs(model, weights, pairs, config.batch)]
     return ProbeResult(
         episodes=len(whole),
         base_success=fmean(episode.solved for episode, _ in whole),

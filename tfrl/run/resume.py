@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from tfrl.errors import InputError, RunError
 from tfrl.learn.checkpoint import Checkpoints
-from tfrl.learn.state import TrainState, init_state, params_sha256
-from tfrl.model.transformer import Weights
+from tfrl.learn.state import TrainState, init_state, params_sha256, state_shapes
 from tfrl.run.changes import changed_fields
 from tfrl.run.config import RunConfig
 from tfrl.run.setup import Setup
+from tfrl.run.team import Team
 from tfrl.tasks.files import digest
 from tfrl.workdir import Workdir
 
@@ -23,6 +21,7 @@ _EXECUTION = (
     "eval_every",
     "keep_checkpoints",
     "keep_episode_steps",
+    "hosts",
     "learn.remat",
     "learn.logit_chunk",
 )
@@ -35,7 +34,7 @@ _PINNED = {
 
 def check_config(workdir: Workdir, config: RunConfig) -> None:
     # With several updates a step, the batch's shape decides what each of them sees.
-    free = (*_EXECUTION, "batch") if config.learn.updates == 1 else _EXECUTION
+    free = (*_EXECUTION, "batch", "mesh") if config.learn.updates == 1 else _EXECUTION
     if changed := changed_fields(workdir.read_config(), config, free):
         raise _refusal(workdir, ", ".join(changed))
 
@@ -50,31 +49,38 @@ def is_finished(workdir: Workdir, config: RunConfig) -> bool:
     return bool(evaluated) and Checkpoints(workdir.checkpoints).latest_step() == config.steps
 
 
-def starting_point(setup: Setup, workdir: Workdir, checkpoints: Checkpoints) -> tuple[TrainState, dict[str, Any]]:
+def check_shared(workdir: Workdir, team: Team) -> None:
+    what = f"whether {workdir.path} holds a run. Give a workdir that all share, such as a gs:// path"
+    team.agree(what, team.own(workdir.exists))
+
+
+def starting_point(
+    setup: Setup, workdir: Workdir, checkpoints: Checkpoints, team: Team
+) -> tuple[TrainState, dict[str, Any]]:
     """The newest whole checkpoint, or else the state at step 0; and the pins to store."""
     config = setup.config
 
-    def state_of(weights: Weights) -> TrainState:
-        return init_state(setup.model, weights, config.learn, config.credit)
+    def first_state() -> TrainState:
+        return init_state(setup.model, team.own(setup.initial_weights), config.learn, config.credit, consume=True)
 
+    pins = _pins_of(setup)
+    team.agree("their tasks or their model's files", [pins["tasks"], pins["revision"]])
     # A checkpoint leaves out only a frozen base and a KL's reference. Without those, shapes are all that it needs.
-    saved = workdir.exists() and checkpoints.latest_step() is not None
+    exists = team.first(workdir.exists)
+    saved = exists and team.first(checkpoints.latest_step) is not None
     shapes_suffice = saved and not (config.lora or config.credit.reference_kl)
-    if shapes_suffice:
-        state = jax.eval_shape(lambda: state_of(setup.model.init(jax.random.key(0))))
-    else:
-        state = state_of(setup.initial_weights())
-    pins = _pins_of(setup) | ({"init_from": params_sha256(state)} if setup.parent else {})
-    if not workdir.exists():
+    state = state_shapes(setup.model, config.learn, config.credit) if shapes_suffice else first_state()
+    pins |= {"init_from": params_sha256(state)} if setup.parent else {}
+    if not exists:
         return state, pins
-    _check_pins(workdir, pins)
-    pins = workdir.read_pins() | pins
+    team.first(lambda: _check_pins(workdir, pins))
+    pins = team.first(workdir.read_pins) | pins
     if restored := checkpoints.restore(state):
         return restored, pins
     if config.init_from and not setup.parent:
         raise RunError(f"no checkpoint in {workdir.path} is whole. Run the command again to start over")
-    _check_restart(workdir)
-    return (state_of(setup.initial_weights()) if shapes_suffice else state), pins
+    team.first(lambda: _check_restart(workdir))
+    return (first_state() if shapes_suffice else state), pins
 
 
 def _pins_of(setup: Setup) -> dict[str, Any]:

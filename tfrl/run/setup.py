@@ -7,13 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import jax
+
 from tfrl import config as configs
 from tfrl.chat.syntax import syntax_named
 from tfrl.chat.template import Chat
 from tfrl.errors import InputError
 from tfrl.learn.checkpoint import Checkpoints
-from tfrl.model import hub
+from tfrl.model import hosts, hub, sharding
+from tfrl.model.config import MeshShape
 from tfrl.model.transformer import Model, Weights
+from tfrl.model.weights import read_weights
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
@@ -40,12 +44,9 @@ class Setup:
     parent: Workdir | None  # Where the first weights come from, if not from the model.
 
     def initial_weights(self) -> Weights:
-        config = self.config
         if self.parent:
             return load_trained(self.parent, self.source, self.model)
-        return hub.load(
-            self.source, dtype=config.dtype, lora=config.lora, known_ids=self.model.known_ids, seed=config.seed
-        )[1]
+        return read_weights(self.source.folder, self.model, self.config.seed)
 
 
 def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
@@ -58,6 +59,9 @@ def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
     source = hub.resolve(config.model, resumed.read_pins()["revision"] if resumed else config.revision)
     chat = load_chat(source.folder, config.rollout)
     model = hub.describe(source, dtype=config.dtype, lora=config.lora, known_ids=chat.vocab_size)
+    if config.mesh or hosts.count() > 1:
+        mesh = sharding.make_mesh(config.mesh or MeshShape(), model.architecture, jax.devices())
+        model = dataclasses.replace(model, mesh=mesh)
     # A checkpoint holds all that came from the parent, but for the reference of a KL.
     saved = resumed and Checkpoints(resumed.checkpoints).latest_step() is not None
     parent = Workdir(config.init_from) if config.init_from and (config.credit.reference_kl or not saved) else None

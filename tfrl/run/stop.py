@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import signal
 import threading
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
 from tfrl.errors import RunError
@@ -16,7 +16,9 @@ _T = TypeVar("_T")
 class Stop:
     """Notes SIGTERM and SIGINT. The run raises RunError at its next `check`, or at once while it collects episodes."""
 
-    def __init__(self) -> None:
+    def __init__(self, alarm: Callable[[], str | None] = lambda: None) -> None:
+        """`alarm` gives any other cause to stop for, such as another host's signal."""
+        self._alarm = alarm
         self._signal: signal.Signals | None = None
 
     @contextlib.contextmanager
@@ -37,6 +39,8 @@ class Stop:
     def check(self) -> None:
         if self._signal:
             raise RunError(f"stopped by {self._signal.name}")
+        if cause := self._alarm():
+            raise RunError(cause)
 
     def run(self, work: Coroutine[Any, Any, _T]) -> _T:
         """Like `asyncio.run`, but it can be stopped, and works in a notebook, whose own loop is already running."""

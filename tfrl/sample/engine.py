@@ -66,7 +66,9 @@ class Engine:
         self.set_weights(None, 0)
 
     def set_weights(self, weights: Weights | None, version: int) -> None:
-        """Forgets every prefix. The pool stays, since touching that much fresh memory can take seconds."""
+        """Forgets every prefix."""
+        if weights is None and not device.choices().keep_pool:
+            self._pool = []
         self._weights, self._version = weights, version
         self._cache = PrefixCache(self.cache_tokens)
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from tfrl.model import device
+from tfrl.model import device, sharding
 from tfrl.model.transformer import Model, Weights
 
 _HIDDEN = -1e30  # Not -inf, which gives NaN in a tile of which a token sees nothing.
@@ -44,9 +44,15 @@ class Plan(NamedTuple):
     used_tiles: Int[np.ndarray, ""]
 
 
-def empty_pool(model: Model, blocks: int) -> Pool:
+def pool_shapes(model: Model, blocks: int) -> list[tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]]:
     shape = (model.architecture.kv_heads, blocks, model.architecture.head_dim)
-    return [(jnp.zeros(shape, model.dtype), jnp.zeros(shape, model.dtype)) for _ in range(model.architecture.layers)]
+    where = sharding.named(model.mesh, shape, ("heads",)) if model.mesh else None
+    one = jax.ShapeDtypeStruct(shape, jnp.dtype(model.dtype), sharding=where)
+    return [(one, one)] * model.architecture.layers
+
+
+def empty_pool(model: Model, blocks: int) -> Pool:
+    return jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype, device=one.sharding), pool_shapes(model, blocks))
 
 
 def plan(runs: Sequence[Run], size: int, window: int, filled: Bool[np.ndarray, " blocks"]) -> Plan:
@@ -88,20 +94,28 @@ def prefill(model: Model, weights: Weights, pool: Pool, plan: Plan) -> Pool:
 def decode(model: Model, weights: Weights, pool: Pool, plan: Plan) -> tuple[Pool, Float[Array, "tokens vocab"]]:
     """Writes the tokens' keys and values, and predicts what follows each."""
     pool, hidden = _forward(model, weights, pool, plan)
-    return pool, model.logits(weights, hidden)
+    return pool, model.constrain(model.logits(weights, hidden))
 
 
 def _forward(model: Model, weights: Weights, pool: Pool, plan: Plan) -> tuple[Pool, Float[Array, "tokens hidden"]]:
-    pool = list(pool)
+    pool, axes = list(pool), [*[(None, "heads")] * 3, ("heads",), ("heads",), ()]
+    on_each_device = sharding.per_shard(model.mesh, _write_and_attend, axes, [0, 3, 4])
 
     def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
-        # Writing comes first, since the tokens of a pass attend to each other too.
-        keys, values = pool[layer]
-        pool[layer] = _write(keys, plan.write, k[0]), _write(values, plan.write, v[0])
-        return _attention(q[0], *pool[layer], plan)[None]
+        out, keys, values = on_each_device(q[0], k[0], v[0], *pool[layer], plan)
+        pool[layer] = keys, values
+        return out[None]
 
     hidden = model.hidden(weights, jnp.asarray(plan.tokens)[None], jnp.asarray(plan.position)[None], attend)
     return pool, hidden[0]
+
+
+def _write_and_attend(
+    q: Array, k: Array, v: Array, keys: Blocks, values: Blocks, plan: Plan
+) -> tuple[Array, Blocks, Blocks]:
+    """Writing comes first, since the tokens of a pass attend to each other too."""
+    keys, values = _write(keys, plan.write, k), _write(values, plan.write, v)
+    return _attention(q, keys, values, plan), keys, values
 
 
 def _write(blocks: Blocks, index: Int[Any, " tokens"], new: Float[Array, "tokens kv_heads head_dim"]) -> Blocks:

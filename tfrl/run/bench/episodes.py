@@ -12,9 +12,9 @@ from tfrl.errors import InputError
 from tfrl.run.bench import meters
 from tfrl.run.bench.clock import Clock, timed
 from tfrl.run.config import RunConfig
+from tfrl.run.loop import Run
 from tfrl.run.setup import Setup, prepare
 from tfrl.run.stop import Stop
-from tfrl.run.train import Run
 from tfrl.workdir import Workdir
 
 _FIRST_STEPS = 2  # They compile, and are not measured.
@@ -39,6 +39,8 @@ def bench_episodes(config: RunConfig) -> dict[str, Any]:
     """
     if config.steps < 1:
         raise InputError(f"steps is {config.steps}; it must be at least 1")
+    if config.hosts:
+        raise InputError("a benchmark runs on one host. Give --set=hosts=null")
     before = _FIRST_STEPS + config.staleness
     last = before + config.steps
     steps, clock, stop, marks = last + config.staleness, Clock(), Stop(), []

@@ -1,0 +1,101 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.devices import simulated
+from tests.run.test_resume import learned, wait_for
+from tfrl.recipes.load import load_recipe
+from tfrl.run.train import train
+from tfrl.run.trained import export
+from tfrl.workdir import Workdir
+
+RAGGED = ["groups=3", "tasks.heldout=3"]  # One host gets twice the work of the other.
+
+
+@pytest.fixture(scope="module")
+def start():
+    started = []
+
+    def start(workdirs, *overrides, second=()):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        for index, workdir in enumerate(workdirs):
+            settings = [f"hosts.coordinator={address}", "hosts.count=2", f"hosts.index={index}", "hosts.lost_seconds=20"]
+            settings += [*RAGGED, "mesh.tensor=2", *overrides, *(second if index else ())]
+            command = [sys.executable, "-m", "tfrl", "train", "--recipe=smoke", f"--workdir={workdir}", "--json"]
+            command += [f"--set={setting}" for setting in settings]
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            started.append(subprocess.Popen(command, env=simulated(2), **pipes))
+        return started[-2:]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+def ended(pair, status):
+    outputs = [process.communicate(timeout=600) for process in pair]
+    assert [process.returncode for process in pair] == [status] * 2, outputs
+    return [json.loads(out) if status == 0 else errors for out, errors in outputs]
+
+
+@pytest.fixture(scope="module")
+def left_alone(start, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("hosts") / "run"
+    first, second = ended(start([workdir] * 2), 0)
+    assert first["params_sha256"] == second["params_sha256"]
+    return workdir, first
+
+
+def test_two_hosts_learn_what_one_process_does(left_alone, tmp_path):
+    workdir = left_alone[0]
+    train(load_recipe("smoke", [*RAGGED, "steps=2"]), tmp_path)
+    for together, alone in zip(learned(workdir), learned(tmp_path), strict=False):
+        assert together.keys() == alone.keys()
+        for name in alone:
+            if name.startswith(("loss", "faults/", "batch/entries", "batch/action", "batch/advantage", "grad_norm")):
+                assert together[name] == pytest.approx(alone[name], rel=2e-3, abs=1e-5), name
+    assert max(row["logprob_gap"] for row in learned(workdir)) < 1e-4
+    assert [path.name for path in sorted(workdir.glob("episodes/*/000001-*"))] == [
+        "000001-host0.jsonl",
+        "000001-host1.jsonl",
+    ]
+    for read in (lambda run: run.read_heldout(0), lambda run: [e for g in run.read_groups(1) for e in g.episodes]):
+        together, alone = ([(e.task_id, e.steps[0].action) for e in read(Workdir(p))] for p in (workdir, tmp_path))
+        assert together == alone
+
+
+def test_after_a_kill_and_a_preemption_it_ends_with_the_weights_of_a_run_left_alone(start, left_alone, tmp_path):
+    pair = start([tmp_path] * 2)
+    wait_for(lambda: list(tmp_path.glob("episodes/*/000002-host1*")), pair[1])
+    pair[1].kill()
+    assert pair[0].communicate(timeout=300) and pair[0].returncode
+
+    pair = start([tmp_path] * 2, "checkpoint_every=10")
+    wait_for(lambda: list(tmp_path.glob("metrics/*/000003-*")), pair[1])
+    pair[1].send_signal(signal.SIGTERM)
+    for errors in ended(pair, 1):
+        assert "stopped by SIGTERM. Step 3 is saved" in errors and "Traceback" not in errors
+
+    assert ended(start([tmp_path] * 2), 0)[0]["params_sha256"] == left_alone[1]["params_sha256"]
+    assert learned(tmp_path) == learned(left_alone[0])
+
+
+def test_its_checkpoint_opens_in_a_single_process(left_alone, tmp_path):
+    workdir, result = left_alone
+    copy = tmp_path / "run"
+    subprocess.run(["cp", "-r", workdir, copy], check=True)
+    assert train(load_recipe("smoke", RAGGED), copy).params_sha256 == result["params_sha256"]
+    assert train(load_recipe("smoke", [*RAGGED, "steps=5"]), copy).steps == 5
+    assert (export(workdir, tmp_path / "out") / "model.safetensors").exists()
+
+
+def test_hosts_that_disagree_are_refused_on_both(start, tmp_path):
+    for errors in ended(start([tmp_path / "run"] * 2, second=["seed=1"]), 2):
+        assert "hosts 0 and 1 differ in their configs" in errors
+    for errors in ended(start([tmp_path / "a", tmp_path / "b"]), 2):
+        assert "Give a workdir that all share" in errors

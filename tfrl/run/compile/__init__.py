@@ -1,0 +1,1 @@
+"""`tfrl compile`: whether a recipe fits some hardware, found without weights and without that hardware."""

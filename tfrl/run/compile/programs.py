@@ -1,0 +1,87 @@
+"""The programs of a run, as training builds them, compiled from shapes alone. Sizes are bytes on one device."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from tfrl.credit.pack import pack
+from tfrl.errors import RunError
+from tfrl.learn.place import host_shape, shapes_on_mesh
+from tfrl.learn.state import policy_weights, state_shapes
+from tfrl.learn.step import make_train_step
+from tfrl.model import device
+from tfrl.model.transformer import Model, Weights
+from tfrl.run.config import RunConfig
+from tfrl.sample import forward, handover
+
+_UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+@dataclass(frozen=True)
+class Compiled:
+    scratch: int  # While it runs, beyond its arguments.
+    code: int  # For as long as the process lives.
+
+
+class Programs:
+    def __init__(self, config: RunConfig, model: Model, first_device: Any) -> None:
+        self._config, self._model, self._sampling = config, model, handover.sampling_model(model, 0)
+        self._alone = jax.sharding.SingleDeviceSharding(first_device)
+        self.state = self._placed(state_shapes(model, config.learn, config.credit))
+        batch = pack([], config.credit.active, host_shape(config.batch, model.mesh))[0]
+        self.batch = shapes_on_mesh(batch, model.mesh) if model.mesh else self._placed(batch)
+        self.pool = self._placed(forward.pool_shapes(self._sampling, config.sampler.cache_tokens))
+
+    def for_sampler(self, weights: Weights) -> Weights:
+        return self._placed(handover.shapes(self._model, weights, 0))
+
+    def update(self) -> Compiled:
+        step = make_train_step(self._model, self._config.learn, self._config.credit)
+        return _compile(step, self.state, self.batch)
+
+    def hand_over(self) -> Compiled:
+        """The copy itself is not counted."""
+        if self._model.mesh is None:
+            return Compiled(0, 0)
+        trained = self.state.params["model"]
+        compiled = _compile(handover.spread_to_hosts, self._model, trained)
+        return Compiled(max(compiled.scratch - size(self.for_sampler(trained)), 0), compiled.code)
+
+    def prefill(self) -> Compiled:
+        return self._pass(forward.prefill, self._config.sampler.prefill_tokens, device.choices().prefill_window)
+
+    def decode(self) -> Compiled:
+        return self._pass(forward.decode, self._config.sampler.slots, device.choices().decode_window)
+
+    def _pass(self, function: Any, tokens: int, window: int) -> Compiled:
+        plan = forward.plan([forward.Run([0], [0])], tokens, window, np.zeros(self._config.sampler.cache_tokens, bool))
+        shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), plan)
+        weights = self.for_sampler(policy_weights(self._model, self.state))
+        return _compile(function, self._sampling, weights, self.pool, shapes)
+
+    def _placed(self, tree: Any) -> Any:
+        if self._model.mesh:
+            return tree
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self._alone), tree)
+
+
+def size(shapes: Any) -> int:
+    placed = (leaf for leaf in jax.tree.leaves(shapes) if getattr(leaf, "sharding", None))
+    return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in placed)
+
+
+def _compile(function: Any, *arguments: Any) -> Compiled:
+    try:
+        memory = function.lower(*arguments).compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if not (used := re.search(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm", str(error))):
+            raise RunError(f"the compiler failed: {str(error)[:1000]}") from error
+        return Compiled(round(float(used[1]) * _UNITS[used[2]]) - size(arguments), 0)
+    # The compiler's layouts may pad the arguments, and it drops those that a program does not read.
+    padding = max(memory.argument_size_in_bytes - size(arguments), 0)
+    scratch = memory.temp_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes + padding
+    return Compiled(scratch, memory.generated_code_size_in_bytes)
