@@ -15,6 +15,7 @@ import pytest
 from tests.sandbox.conftest import Blocking
 from tfrl.errors import InputError
 from tfrl.sandbox import project, sites
+from tfrl.sandbox.once import Once
 from tfrl.sandbox.protocol import Environment, Limits
 
 once = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
@@ -206,7 +207,7 @@ def test_a_site_is_made_once_and_old_ones_are_removed(tmp_path, monkeypatch):
     async def ask(names):
         await asyncio.gather(*(cache.get(Environment(folder=name)) for name in names))
 
-    cache = sites.Once(make, 2)
+    cache = Once(make, 2)
     for names in ("aaaa", "bb", "a", "c", "a", "b"):
         asyncio.run(ask(names))
     assert made == list("abcb")

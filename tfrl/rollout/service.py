@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,10 +15,14 @@ from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.rollout.guard import Guarded, Refused
 from tfrl.rollout.lockstep import Lockstep
 from tfrl.rollout.tools import Workspace
-from tfrl.sandbox.protocol import Backend, Limits, SandboxError
+from tfrl.sandbox.protocol import Backend, Limits, NodeLost, SandboxError
 from tfrl.tasks.rewards import RewardConfig
 from tfrl.tasks.stage import Stage, stage
 from tfrl.tasks.task import Grader, Task
+
+_log = logging.getLogger(__name__)
+
+_REPLAYS = 2  # An episode that loses its node more often may be what brings nodes down.
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Played:
     episode: Episode
     scene: Scene | None  # None where the task could not be set up.
     reviewer: Reviewer | None
+    lost: bool = False  # It broke since a node of the fleet went away.
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Collected:
     groups: tuple[Group, ...]  # In the order of the jobs.
     dropped: Counter[str]  # What the quality gate dropped, by reason.
     annotator_errors: int
+    lost: int = 0  # Episodes that were lost with a node of the fleet, and begun again.
 
     @property
     def episodes(self) -> list[Episode]:
@@ -88,7 +95,7 @@ class RolloutService:
         def feedback(place: tuple[int, int]) -> tuple[Feedback, ...]:
             return tuple(reviewers[place].kept) if reviewers and episodes[place].ending != "broken" else ()
 
-        await self.play(policy, jobs, keep)
+        lost = await self.play(policy, jobs, keep)
         groups = (
             Group(
                 tuple(episodes[index, member] for member in job.members),
@@ -101,21 +108,31 @@ class RolloutService:
             tuple(groups),
             dropped=sum((reviewers[place].dropped for place in sorted(reviewers)), Counter()),
             annotator_errors=sum(reviewer.errors for reviewer in reviewers.values()),
+            lost=lost,
         )
 
     async def play(
         self, policy: Policy, jobs: Sequence[Job], take: Callable[[Played], Awaitable[None]], lockstep: bool = True
-    ) -> None:
-        """Hands each episode to `take` as it ends, and keeps none. Without `lockstep` no episode waits for another."""
-        queue = self._queue(jobs)
+    ) -> int:
+        """Hands each episode to `take` as it ends, and keeps none. Without `lockstep` no episode waits for another.
+
+        Returns how many episodes were lost with a node of the fleet.
+        """
+        queue, lost = self._queue(jobs), 0
         workers = min(self.config.episodes_at_once, sum(len(job.members) for job in jobs))
         guarded = Guarded(policy, self.config.wait_seconds)
         turns = Lockstep(guarded, workers) if lockstep else None
 
         async def work() -> None:
+            nonlocal lost
             with turns.member() if turns else contextlib.nullcontext():
                 for index, member, staging in queue:
-                    await take(await self._run(jobs[index], index, member, staging, turns or guarded))
+                    for _ in range(1 + _REPLAYS):  # From its start and with its keys, so the loss favours no episode.
+                        played = await self._run(jobs[index], index, member, staging, turns or guarded)
+                        lost += played.lost
+                        if not played.lost:
+                            break
+                    await take(played)
 
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -123,6 +140,9 @@ class RolloutService:
                     tasks.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        if lost:
+            _log.warning("%d episodes were lost with a node of the fleet, and begun again.", lost)
+        return lost
 
     def _queue(self, jobs: Sequence[Job]) -> Iterator[tuple[int, int, "_Staging"]]:
         """Lazy, so that a group's stage and its grader's verdicts last only as long as its episodes."""
@@ -133,7 +153,7 @@ class RolloutService:
 
     async def _run(self, job: Job, index: int, member: int, staging: "_Staging", policy: Policy) -> Played:
         """A failure of a task's setup, a sandbox, a tool or a reward costs one episode. The policy's ends them all."""
-        scene, reviewer = None, Reviewer(self.feedback) if self.feedback else None
+        scene, reviewer, lost = None, Reviewer(self.feedback) if self.feedback else None, False
         try:
             async with asyncio.timeout(self.config.wait_seconds):
                 scene = await staging.scene()
@@ -153,8 +173,9 @@ class RolloutService:
             if isinstance(error, RunError) and not isinstance(error, SandboxError):
                 raise
             reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            lost = isinstance(error, NodeLost)
         broken = Episode(job.task.id, job.task.prompt, steps=(), ending="broken", reason=reason)
-        return Played(index, member, broken, scene, reviewer)
+        return Played(index, member, broken, scene, reviewer, lost)
 
 
 class _Staging:

@@ -1,5 +1,7 @@
 """What this machine can do."""
 
+import contextlib
+import importlib.metadata
 import platform
 from typing import Any
 
@@ -18,6 +20,9 @@ def doctor() -> dict[str, Any]:
         sandbox, advice = working_backend(SandboxConfig()).name, None
     except (InputError, RunError) as error:
         sandbox, advice = None, str(error)
+    versions = {"tfrl": tfrl.__version__, "jax": jax.__version__, "python": platform.python_version()}
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["ray"] = importlib.metadata.version("ray")  # All machines of a fleet need the same.
     return {
         "devices": [f"{device.platform}:{device.id} ({device.device_kind})" for device in jax.devices()],
         "sandbox": sandbox,
@@ -26,5 +31,5 @@ def doctor() -> dict[str, Any]:
         "engines": {name: problem or "works" for name, problem in try_engines().items()},
         "cores": psutil.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
-        "versions": {"tfrl": tfrl.__version__, "jax": jax.__version__, "python": platform.python_version()},
+        "versions": versions,
     }

@@ -2,8 +2,10 @@
 
 import asyncio
 import dataclasses
+import importlib.util
 import logging
 import math
+import re
 import sys
 from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +16,9 @@ from tfrl.errors import InputError, RunError
 from tfrl.sandbox import cold
 from tfrl.sandbox.engine import ENGINES, Engine
 from tfrl.sandbox.isolation import Bubblewrap, Isolation, Landlock, Unisolated
-from tfrl.sandbox.local import LocalBackend
-from tfrl.sandbox.protocol import Backend, Environment, Limits, Program, Result, Sandbox, SandboxError
+from tfrl.sandbox.local import LocalBackend, LocalSandbox
+from tfrl.sandbox.protocol import Backend, Environment, Limits, Program, Result, SandboxError
+from tfrl.sandbox.sites import Projects
 
 T = TypeVar("T")
 
@@ -25,18 +28,35 @@ _ISOLATING: tuple[Isolation, ...] = (Bubblewrap(), Landlock())
 
 @dataclass(frozen=True)
 class SandboxConfig:
-    backend: Literal["auto", "bubblewrap", "landlock", "podman", "docker", "unisolated"] = "auto"
+    backend: Literal["auto", "bubblewrap", "landlock", "podman", "docker", "unisolated", "ray"] = "auto"
     limits: Limits = dataclasses.field(default=Limits())
-    workers: int = 0  # Commands that run at once. 0 is one for each core.
+    workers: int = 0  # Commands that run at once, on each node of a fleet. 0 is one for each core.
     warm: bool = True  # Forks the test runner from a process that has it loaded, in place of starting it anew.
     image: str = ""  # The container image for tasks that name none.
+    ray_address: str = ""  # HOST:PORT of the head of a Ray cluster. Without it, `ray` starts one on this machine.
+    node_backend: Literal["auto", "bubblewrap", "landlock", "podman", "docker", "unisolated"] = "auto"  # Under `ray`.
+    node_wait_seconds: float = 300.0  # How long a fleet may be without a node before the run stops.
 
     def __post_init__(self) -> None:
         names = ("auto", *(isolation.name for isolation in _ISOLATING), *ENGINES, "unisolated")
-        if self.backend not in names:
-            raise InputError(f"sandbox.backend is {self.backend!r}. Use one of {', '.join(names)}.")
-        if self.image and self.backend not in ("auto", *ENGINES):
-            raise InputError(f"sandbox.image needs sandbox.backend to be podman, docker or auto, not {self.backend}.")
+        if self.backend not in (*names, "ray"):
+            raise InputError(f"sandbox.backend is {self.backend!r}. Use one of {', '.join(names)}, ray.")
+        if self.node_backend not in names:
+            raise InputError(f"sandbox.node_backend is {self.node_backend!r}. Use one of {', '.join(names)}.")
+        field, isolation = ("node_backend", self.node_backend) if self.backend == "ray" else ("backend", self.backend)
+        if self.image and isolation not in ("auto", *ENGINES):
+            raise InputError(f"sandbox.image needs sandbox.{field} to be podman, docker or auto, not {isolation}.")
+        if self.backend != "ray" and (self.ray_address or self.node_backend != "auto"):
+            field = "ray_address" if self.ray_address else "node_backend"
+            raise InputError(f"sandbox.{field} needs sandbox.backend to be ray, not {self.backend}.")
+        address = re.fullmatch(r"[\w.-]+:(\d{1,5})", self.ray_address)
+        if self.ray_address and not (address and 0 < int(address[1]) < 2**16):
+            raise InputError(
+                f"sandbox.ray_address is {self.ray_address!r}. Use the HOST:PORT that `ray start --head` prints, "
+                "or leave it empty for a Ray on this machine."
+            )
+        if not 0 < self.node_wait_seconds <= 1e6:
+            raise InputError(f"sandbox.node_wait_seconds is {self.node_wait_seconds}. Use a positive number to 1e6.")
         if self.workers < 0:
             raise InputError(f"sandbox.workers is {self.workers}. Use a positive number, or 0 for one for each core.")
         for name, value in dataclasses.asdict(self.limits).items():
@@ -56,7 +76,7 @@ class ContainerBackend:
 
     async def open(
         self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
-    ) -> Sandbox:
+    ) -> LocalSandbox:
         return await self.local.open(files, limits, self._complete(environment or Environment()))
 
     async def call(self, program: Program, files: Mapping[str, bytes], limits: Limits, request: bytes) -> Result:
@@ -74,15 +94,27 @@ class ContainerBackend:
 
 def choose_backend(config: SandboxConfig) -> Backend:
     """The first backend that runs a command. Never falls back on running without isolation."""
+    if config.backend != "ray":
+        return local_backend(config)
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("sandbox.backend=ray needs Ray. Install tfrl with its extra: pip install '.[ray]'")
+    from tfrl.sandbox.fleet.backend import Fleet
+
+    if config.node_backend == "unisolated":
+        _log.warning("sandbox.node_backend=unisolated: the model's commands can reach the nodes' files and network.")
+    return Fleet(config)
+
+
+def local_backend(config: SandboxConfig, projects: Projects | None = None) -> LocalBackend | ContainerBackend:
     if config.backend == "unisolated":
         _log.warning("sandbox.backend=unisolated: the model's commands can reach your files and your network.")
-        return LocalBackend(Unisolated(), config.workers, config.warm)
+        return LocalBackend(Unisolated(), config.workers, config.warm, projects=projects)
     if config.backend in ENGINES or config.image:
-        return _containers(config)
+        return _containers(config, projects)
     faults = []
     for isolation in _ISOLATING:
         if config.backend in ("auto", isolation.name):
-            backend = LocalBackend(isolation, config.workers, config.warm)
+            backend = LocalBackend(isolation, config.workers, config.warm, projects=projects)
             if not (fault := _try(backend)):
                 return backend
             faults.append(f"{isolation.name}: {fault}")
@@ -103,7 +135,7 @@ def try_engines() -> dict[str, str]:
     return {name: Engine(name).fault() for name in ENGINES}
 
 
-def _containers(config: SandboxConfig) -> Backend:
+def _containers(config: SandboxConfig, projects: Projects | None) -> ContainerBackend:
     faults = {name: Engine(name).fault() for name in ENGINES if config.backend in ("auto", name)}
     engines = [name for name, fault in faults.items() if not fault]
     if not engines:
@@ -112,7 +144,8 @@ def _containers(config: SandboxConfig) -> Backend:
             "or leave out sandbox.backend and sandbox.image."
         )
     isolation = next((one for one in _ISOLATING if not _try(LocalBackend(one))), _ISOLATING[0])
-    backend = ContainerBackend(engines[0], LocalBackend(isolation, config.workers, config.warm, engines), config.image)
+    local = LocalBackend(isolation, config.workers, config.warm, engines, projects)
+    backend = ContainerBackend(engines[0], local, config.image)
     if config.image:
         _wait(backend.require(Environment()))
     else:

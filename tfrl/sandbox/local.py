@@ -17,10 +17,11 @@ from tfrl.sandbox.engine import ENGINES, Engine
 from tfrl.sandbox.images import Images
 from tfrl.sandbox.interpreter import find_interpreter
 from tfrl.sandbox.isolation import FOLDERS, Isolation
+from tfrl.sandbox.once import Once
 from tfrl.sandbox.protocol import Environment, Limits, Program, Result, SandboxError
 from tfrl.sandbox.scratch import Scratch
-from tfrl.sandbox.sites import HostSite, Once, Run, Site, check_host, host_site
-from tfrl.sandbox.template import Copy
+from tfrl.sandbox.sites import Checkouts, HostSite, Projects, Run, Site, check_host, host_site
+from tfrl.sandbox.template import Copy, Template
 from tfrl.sandbox.warm import Caller
 
 T = TypeVar("T")
@@ -36,7 +37,12 @@ class LocalBackend:
     """
 
     def __init__(
-        self, isolation: Isolation, workers: int = 0, warm: bool = True, engines: Sequence[str] = ENGINES
+        self,
+        isolation: Isolation,
+        workers: int = 0,
+        warm: bool = True,
+        engines: Sequence[str] = ENGINES,
+        projects: Projects | None = None,
     ) -> None:
         self.name = isolation.name
         self.isolation = isolation
@@ -49,9 +55,12 @@ class LocalBackend:
         self.workers = ThreadPoolExecutor(workers or cores, thread_name_prefix="sandbox")
         self._plain = HostSite(isolation, self.interpreter)
         images = Images([Engine(name) for name in engines])
-        self._checks = Once(lambda wanted: (images.check if wanted.image else check_host)(wanted), _CHECKS)
-        self._sites: Once[Site] = Once(
-            lambda wanted: images.site(wanted) if wanted.image else host_site(isolation, wanted), _TEMPLATES
+        source = projects or Checkouts()
+        self._checks: Once[Environment, None] = Once(
+            lambda wanted: images.check(wanted) if wanted.image else check_host(wanted, source), _CHECKS
+        )
+        self._sites: Once[Environment, Site] = Once(
+            lambda wanted: images.site(wanted) if wanted.image else host_site(isolation, wanted, source), _TEMPLATES
         )
         self._caller = Caller(self, workers or cores or 1, warm)
 
@@ -95,6 +104,10 @@ class LocalSandbox:
         self._snapshots: dict[str, frozenset[str]] = {}
         self._numbers = itertools.count()
         self._closed = False
+
+    @property
+    def template(self) -> Template | None:
+        return self._site.template
 
     async def run(self, argv: Sequence[str], stdin: bytes = b"") -> Result:
         if isinstance(argv, str) or not argv:

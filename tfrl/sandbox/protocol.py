@@ -62,6 +62,10 @@ class SandboxError(RunError):
     """The machine failed, and not the code inside: a sandbox did not start, or was killed from outside."""
 
 
+class NodeLost(SandboxError):
+    """The machine that held a sandbox has gone. The same work may succeed in a new sandbox."""
+
+
 class PathError(Exception):
     """A path leaves the workspace, or names a folder, a link, a special file or a file that is too large."""
 

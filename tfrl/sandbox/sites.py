@@ -1,26 +1,21 @@
 """An environment made ready on this machine: a template for its workspaces, and a way to run commands in them."""
 
-import asyncio
 import os
 import shutil
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from tfrl.errors import InputError
 from tfrl.sandbox import project
 from tfrl.sandbox.interpreter import Interpreter, describe, find_interpreter, redirect_imports
 from tfrl.sandbox.isolation import Isolation
 from tfrl.sandbox.launch import Launch
-from tfrl.sandbox.protocol import Environment, Result, SandboxError
+from tfrl.sandbox.protocol import Environment, Result
 from tfrl.sandbox.scratch import Scratch
 from tfrl.sandbox.template import Template
 from tfrl.sandbox.workspace import within
-
-T = TypeVar("T")
 
 
 class Run(Protocol):
@@ -86,18 +81,46 @@ class HostSite:
         return Runner(job, lambda job: Launch(plan.wrapper, job))
 
 
-def check_host(environment: Environment) -> None:
+class Projects(Protocol):
+    """Where the project comes from that an environment without an image names."""
+
+    def check(self, environment: Environment) -> None: ...
+
+    def export(self, environment: Environment, target: str) -> None:
+        """Fills the empty folder `target`."""
+        ...
+
+
+class Checkouts:
+    """Projects that lie on this machine."""
+
+    def check(self, environment: Environment) -> None:
+        folder, commit = _absolute(environment.folder), environment.commit
+        if commit and not folder:
+            raise InputError(f"environment.commit is {commit!r}, but no environment.folder names its repository.")
+        if folder and not os.path.isdir(folder):
+            raise InputError(
+                f"environment.folder: there is no folder {folder}. Clone the project there, or fix the path."
+            )
+        if commit and not project.has_commit(folder, commit):
+            raise InputError(
+                f"environment.commit: {folder} has no commit {commit!r}. Run `git fetch` there, "
+                "or leave the commit out to start from the files as they are."
+            )
+
+    def export(self, environment: Environment, target: str) -> None:
+        folder = os.path.realpath(_absolute(environment.folder))
+        if within(target, [folder]):
+            raise InputError(
+                f"environment.folder: {folder} holds the sandboxes. Name the project's own, or set TMPDIR."
+            )
+        project.export(folder, environment.commit, target, set_up=False)
+
+
+def check_host(environment: Environment, projects: Projects) -> None:
     """Raises `InputError` unless this machine has what an environment without an image names."""
-    folder, commit = _absolute(environment.folder), environment.commit
-    if commit and not folder:
-        raise InputError(f"environment.commit is {commit!r}, but no environment.folder names its repository.")
-    if folder and not os.path.isdir(folder):
-        raise InputError(f"environment.folder: there is no folder {folder}. Clone the project there, or fix the path.")
-    if commit and not project.has_commit(folder, commit):
-        raise InputError(
-            f"environment.commit: {folder} has no commit {commit!r}. Run `git fetch` there, "
-            "or leave the commit out to start from the files as they are."
-        )
+    projects.check(environment)
+    folder = _absolute(environment.folder)
     for path in map(_absolute, environment.readable):
         if not os.path.exists(path):
             raise InputError(f"environment.readable: there is no {path!r}. Install it, or take it off the list.")
@@ -106,8 +129,8 @@ def check_host(environment: Environment) -> None:
     describe(_program(environment.python))
 
 
-def host_site(isolation: Isolation, environment: Environment) -> HostSite:
-    check_host(environment)
+def host_site(isolation: Isolation, environment: Environment, projects: Projects) -> HostSite:
+    check_host(environment, projects)
     scratch, python = Scratch(), _program(environment.python)
     interpreter = find_interpreter(scratch.path, python, [_absolute(path) for path in environment.readable])
     if not environment.folder:
@@ -116,10 +139,8 @@ def host_site(isolation: Isolation, environment: Environment) -> HostSite:
     for path in interpreter.readable:
         if within(folder, [path]):
             raise InputError(f"environment.folder: every command can read {path}. Move {folder} out of it.")
-    if within(root, [folder]):
-        raise InputError(f"environment.folder: {folder} holds the sandboxes. Name the project's own, or set TMPDIR.")
     os.mkdir(root)
-    project.export(folder, environment.commit, root, set_up=False)
+    projects.export(environment, root)
     return HostSite(
         isolation, interpreter, Template(root), scratch, redirect_imports(interpreter, python, folder, root)
     )
@@ -132,42 +153,3 @@ def _absolute(path: str) -> str:
 def _program(name: str) -> str:
     """A bare name, such as python3.9, is looked up on the PATH."""
     return _absolute((shutil.which(name) if name and not os.path.exists(name) else None) or name)
-
-
-class Once(Generic[T]):
-    """Makes each environment's value once, however many threads and event loops ask. A failure is not remembered.
-
-    It keeps the `size` that were asked for last. An older one lasts until its last user lets go of it.
-    """
-
-    def __init__(self, make: Callable[[Environment], T], size: int) -> None:
-        self._make, self._size = make, size
-        self._lock = threading.Lock()
-        self._known: dict[Environment, Future[T]] = {}
-
-    async def get(self, environment: Environment) -> T:
-        with self._lock:
-            future = self._known.pop(environment, None)
-            if future is None:
-                future = Future()
-                future.set_running_or_notify_cancel()  # One caller's cancellation must not reach the others.
-                threading.Thread(target=self._fill, args=(environment, future), name="environment").start()
-            self._known[environment] = future
-            oldest = self._known.pop(next(iter(self._known))) if len(self._known) > self._size else None
-        if oldest:  # Letting go of it removes its files, which takes a while.
-            holder = [oldest]
-            del oldest
-            await asyncio.to_thread(holder.clear)
-        return await asyncio.wrap_future(future)
-
-    def _fill(self, environment: Environment, future: Future[T]) -> None:
-        try:
-            try:
-                future.set_result(self._make(environment))
-            except OSError as error:
-                raise SandboxError(f"Cannot prepare an environment: {error}") from error
-        except Exception as error:
-            with self._lock:
-                if self._known.get(environment) is future:
-                    del self._known[environment]
-            future.set_exception(error)
