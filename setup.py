@@ -15,7 +15,9 @@ setup(
     entry_points={"console_scripts": ["tfrl = tfrl.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1,<3",
+        "etils[epath]>=1.13,<2",
         "flax>=0.12,<0.14",
+        "gcsfs>=2026.4",
         "huggingface_hub>=1.0,<3",
         "httpx>=0.28,<1",
         "jax>=0.10,<0.13",
@@ -37,10 +39,20 @@ setup(
     ],
     extras_require={
         # With setuptools at hand, pip downloads source distributions without building a toolchain first.
-        "test": ["hypothesis>=6.100,<7", "pytest-xdist>=3.6,<4", "selenium>=4.20,<5", "setuptools>=70.1"],
+        "test": [
+            "gcp-storage-emulator>=2026.7",
+            "hypothesis>=6.100,<7",
+            "pytest-xdist>=3.6,<4",
+            "selenium>=4.20,<5",
+            "setuptools>=70.1",
+        ],
         # What the tests compare the model and the chat templates with.
         "reference": ["torch>=2.9,<3", "transformers>=5,<6"],
+        "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "ray": ["ray>=2.50,<3"],
+        "seqio": ["seqio>=0.0.20,<0.1"],
+        "xmanager": ["xmanager>=0.8,<0.9"],
         "lint": ["build>=1.2,<2", "import-linter>=2.3,<3", "mypy>=1.15,<3", "ruff>=0.12,<1"],
     },
 )

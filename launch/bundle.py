@@ -22,7 +22,7 @@ def needed_files(recipe: str, overrides: Sequence[str]) -> list[str]:
         raise InputError(f"tasks is {tasks}, and there is no such file here")
     named = [recipe.rpartition(":")[0], *_paths({field: config[field] for field in ("model", "tasks", "init_from")})]
     installed = [Path(sys.prefix).resolve(), Path(tfrl.__file__).resolve().parent, Path(__file__).resolve().parent]
-    modules = [Path(file).resolve() for module in [*sys.modules.values()] if (file := vars(module).get("__file__"))]
+    modules = [Path(file).resolve() for module in [*sys.modules.values()] if (file := _file_of(module))]
     own = [file for file in modules if file.is_relative_to(here) and not any(map(file.is_relative_to, installed))]
     return [
         *(path for path in named if path and os.path.exists(os.path.expanduser(path))),
@@ -48,6 +48,11 @@ def write_bundle(out: Path, source: Path, files: Sequence[str]) -> None:
                 bundle.add(path, name, filter=lambda member: None if "__pycache__" in member.name else member)
             except OSError as error:
                 raise InputError(f"cannot send {error.filename or path}: {error.strerror}") from error
+
+
+def _file_of(module: object) -> str | None:
+    """Without `getattr`, which would wake a lazy module."""
+    return getattr(module, "__dict__", {}).get("__file__")
 
 
 def _paths(value: Any, field: str = "") -> Iterator[str]:

@@ -1,7 +1,7 @@
-"""What the launch scripts share: three flags, the command that they run, and tfrl's exit statuses."""
+"""What the launch scripts share: three flags, logs, and tfrl's exit statuses."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
@@ -37,11 +37,6 @@ def required(flag: flags.FlagHolder[str | None]) -> str:
 
 def say(text: str) -> None:
     print(f"launch: {text}", file=sys.stderr, flush=True)
-
-
-def train_arguments(recipe: str, workdir: str, overrides: Sequence[str]) -> list[str]:
-    """What follows `python`."""
-    return ["-m", "tfrl", "train", f"--recipe={recipe}", f"--workdir={workdir}", *(f"--set={o}" for o in overrides)]
 
 
 def start_log(log: Path) -> int:

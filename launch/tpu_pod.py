@@ -25,6 +25,7 @@ from gcloud import Pod, Rehearsal
 from workers import BUNDLE, Status, Workers
 
 from tfrl.errors import InputError, RunError
+from tfrl.sweep.plan import train_arguments
 
 _RUNTIMES = {
     "v4": "tpu-ubuntu2204-base",
@@ -43,7 +44,7 @@ _RUNTIME = flags.DEFINE_string("runtime", None, "The workers' image. By default,
 _SPOT = flags.DEFINE_boolean("spot", False, "Asks for Spot VMs, which can be preempted.")
 _CREATE_FLAG = flags.DEFINE_multi_string("create_flag", [], "For gcloud's queued-resources create, such as --reserved.")
 _SOURCE = flags.DEFINE_string("source", None, "A checkout of tfrl, or a wheel. By default, this script's checkout.")
-_EXTRAS = flags.DEFINE_list("extras", "tpu,gcs", "The extras of tfrl to install.")
+_EXTRAS = flags.DEFINE_list("extras", "tpu", "The extras of tfrl to install.")
 _SETUP = flags.DEFINE_string("setup", "", "Shell code that every worker runs after the install.")
 _CARRY = flags.DEFINE_multi_string("carry", [], "Another file or folder to send, by its path from here.")
 _RECIPE = flags.DEFINE_string("recipe", None, "A built-in recipe, or FILE.py:function.")
@@ -128,7 +129,7 @@ def _train_command() -> list[str]:
     for variable in _ENV.value:
         if not re.match(r"[A-Za-z_]\w*=", variable):
             raise InputError(f"--env is {variable!r}. Give NAME=VALUE")
-    return ["env", *_ENV.value, "python", *script.train_arguments(recipe, workdir, ["hosts={}", *script.SET.value])]
+    return ["env", *_ENV.value, "python", *train_arguments(recipe, workdir, ["hosts={}", *script.SET.value])]
 
 
 def _shape() -> tuple[str, str]:

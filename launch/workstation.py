@@ -21,6 +21,7 @@ from absl import flags
 
 from tfrl.errors import InputError, RunError
 from tfrl.run.stop import Stop
+from tfrl.sweep.plan import train_arguments
 
 flags.adopt_module_key_flags(script)
 _RECIPE = flags.DEFINE_string("recipe", None, "A built-in recipe, or FILE.py:function.")
@@ -60,11 +61,11 @@ def _hosts() -> list[_Host]:
     # A workdir must hold nothing but a run, so the logs go beside it.
     beside = PurePosixPath(workdir).name if "://" in workdir else os.path.abspath(os.path.expanduser(workdir))
     logs = Path(_LOGS.value or f"{beside}-logs").expanduser()
-    meeting = [f"hosts.coordinator=localhost:{_free_port()}", f"hosts.count={count}"] if count > 1 else []
+    meeting = [f"hosts.coordinator=127.0.0.1:{_free_port()}", f"hosts.count={count}"] if count > 1 else []
     hosts = []
     for index, variables in enumerate(_devices(_GPUS.value, count)):
         overrides = [*script.SET.value, *meeting, f"hosts.index={index}"] if meeting else script.SET.value
-        command = [sys.executable, *script.train_arguments(recipe, workdir, overrides)]
+        command = [sys.executable, *train_arguments(recipe, workdir, overrides)]
         hosts.append(_Host(command, variables, logs / f"host{index}.log"))
     return hosts
 

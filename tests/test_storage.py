@@ -48,14 +48,14 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert storage.names(tmp_path) == ["file"]
 
 
-@pytest.mark.parametrize("url", ["gs://bucket/run", Path("gs://bucket/run"), "s3://bucket"])
-def test_urls_are_refused(url, tmp_path, monkeypatch):
+@pytest.mark.parametrize("url", ["gs://", "gs://bucket/run#1", Path("s3://bucket/run"), "s3://bucket"])
+def test_other_urls_are_refused(url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for use in (storage.require_empty, storage.read, lambda path: storage.write_atomic(path, b"")):
-        with pytest.raises(InputError, match="only local paths"):
+        with pytest.raises(InputError, match="neither a local path nor gs://"):
             use(url)
     assert storage.names(tmp_path) == []
-    assert storage.local("runs/12:30/a") == Path("runs/12:30/a")
+    assert storage.locate("runs/12:30/a") == Path("runs/12:30/a")
 
 
 def test_a_live_owner_is_named_and_a_dead_one_never_blocks(tmp_path):

@@ -1,40 +1,63 @@
 """Files: atomic writes, listings, the writer's lock, and JSON that any text survives.
 
-Records reach the disk only through this module, so that an object store can stand in for it.
+A path is local or `gs://BUCKET/PATH`. Records reach either only through this module.
 """
 
 import contextlib
 import dataclasses
 import fcntl
 import fnmatch
+import io
 import json
 import os
 import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+from tfrl.cloud import lease, objects
 from tfrl.errors import InputError, RunError
 
 _LOCK = ".lock"
 _CLUTTER = (_LOCK, ".*.tmp", ".DS_Store", "lost+found")
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # One slash, since Path("gs://bucket") drops the other.
+_BUCKET = re.compile(r"gs:/+([a-z0-9][a-z0-9._-]+(/[^#?]*)?)", re.DOTALL)  # gcsfs cuts a name at # and ?.
 _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
 _BLOCK = 1 << 14
 
 
-def local(path: str | Path) -> Path:
-    """The path, with `~` expanded. A URL is refused, where it would otherwise become a folder called `gs:`."""
+def in_bucket(path: str | Path) -> bool:
+    return str(path).startswith("gs:/")
+
+
+def locate(path: str | Path) -> Path:
+    """A local path with `~` expanded, or one in a bucket. Any other URL is refused, and never becomes a folder."""
+    if found := _BUCKET.fullmatch(str(path)):
+        return objects.path(f"gs://{found[1]}")
     if _URL.match(str(path)):
-        raise InputError(f"{path} is a URL, and only local paths are supported. Give a folder on this machine.")
+        raise InputError(f"{path} is neither a local path nor gs://BUCKET/PATH without # and ?.")
     return Path(os.path.expanduser(path))
+
+
+def absolute(path: str | Path) -> Path:
+    """The same from any working folder."""
+    return locate(path) if in_bucket(path) else locate(path).resolve()
+
+
+def is_folder(path: str | Path) -> bool:
+    return bool(objects.names(locate(path))) if in_bucket(path) else os.path.isdir(os.path.expanduser(path))
 
 
 def write_atomic(path: str | Path, data: bytes | Iterable[bytes]) -> None:
     """Readers see the old file or the whole new one, even after a loss of power. Creates missing folders."""
-    path = local(path)
+    path = locate(path)
+    if in_bucket(path):
+        lease.check(path)
+        objects.write(path, data if isinstance(data, bytes) else b"".join(data))
+        return
     temporary = path.with_name(f".{path.name[:48]}.{secrets.token_hex(4)}.tmp")
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +80,9 @@ def write_atomic(path: str | Path, data: bytes | Iterable[bytes]) -> None:
 
 def replace_tail(path: Path, offset: int, data: bytes) -> None:
     """Keeps the first `offset` bytes and writes `data` after them. Not atomic: only for files that can be rebuilt."""
+    if in_bucket(path):
+        write_atomic(path, (objects.read(path) or b"")[:offset] + data)
+        return
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("a+b") as file:
@@ -70,24 +96,37 @@ def replace_tail(path: Path, offset: int, data: bytes) -> None:
 
 def read(path: str | Path) -> bytes | None:
     """A file's content, or None if there is no such file."""
+    if in_bucket(path):
+        return objects.read(locate(path))
     try:
-        return local(path).read_bytes()
+        return locate(path).read_bytes()
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+@contextlib.contextmanager
+def fetched(path: Path) -> Iterator[Path]:
+    """A local file with the content: the file itself, or a temporary copy of an object."""
+    if not in_bucket(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="tfrl-") as folder:
+        objects.download(path, Path(folder, "file"))
+        yield Path(folder, "file")
+
+
 def lines(path: Path) -> Iterator[bytes]:
     """Each line of a file that may be too large to hold. A missing file has none."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), _open(path) as file:
         yield from file
 
 
 def lines_backwards(path: Path) -> Iterator[tuple[bytes, int]]:
     """Each line that ends in a newline, last first, with the offset just after it. Reads only as far as asked."""
     try:
-        file = path.open("rb")
+        file = _open(path)
     except (FileNotFoundError, NotADirectoryError):
         return
     with file:
@@ -106,8 +145,14 @@ def lines_backwards(path: Path) -> Iterator[tuple[bytes, int]]:
             held = held[:end]
 
 
+def _open(path: Path) -> BinaryIO:
+    return io.BytesIO(objects.read(path) or b"") if in_bucket(path) else path.open("rb")
+
+
 def names(folder: Path) -> list[str]:
     """What a folder holds, sorted. A missing folder holds nothing."""
+    if in_bucket(folder):
+        return objects.names(folder)
     try:
         return sorted(os.listdir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -118,6 +163,10 @@ def names(folder: Path) -> list[str]:
 
 def remove(path: Path) -> None:
     """Deletes a file if it is there, and its folder if that leaves it empty, as an object store would."""
+    if in_bucket(path):
+        lease.check(path)
+        objects.remove(path)
+        return
     with _writing(path):
         path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
@@ -144,10 +193,13 @@ def _drop_inherited_locks() -> None:
 os.register_at_fork(after_in_child=_drop_inherited_locks)
 
 
+def lock(folder: str | Path) -> contextlib.AbstractContextManager[None]:
+    """Makes this process the folder's only writer, creating the folder. A dead owner's lock does not hold."""
+    return lease.hold(locate(folder) / _LOCK) if in_bucket(folder) else _flock(locate(folder))
+
+
 @contextlib.contextmanager
-def lock(folder: str | Path) -> Iterator[None]:
-    """Makes this process the folder's only writer, creating the folder. The kernel frees a dead owner's lock."""
-    folder = local(folder)
+def _flock(folder: Path) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(folder / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
@@ -174,7 +226,7 @@ def lock(folder: str | Path) -> Iterator[None]:
 
 def require_space(folder: str | Path, needed: int) -> None:
     """Raises RunError unless `needed` bytes are free where the folder is, or will be."""
-    free = shutil.disk_usage(_nearest_existing(local(folder))).free
+    free = needed if in_bucket(folder) else shutil.disk_usage(_nearest_existing(locate(folder))).free
     if free < needed:
         raise RunError(
             f"{folder} needs {needed / 1e9:.2f} GB of free space, and has {free / 1e9:.2f} GB. "
@@ -184,9 +236,8 @@ def require_space(folder: str | Path, needed: int) -> None:
 
 def require_empty(folder: str | Path, ours: Iterable[str] = ()) -> None:
     """Raises InputError unless the folder is missing, or holds only names that match the glob patterns in `ours`."""
-    folder = local(folder)
-    nearest = _nearest_existing(folder)
-    if not nearest.is_dir():
+    folder = locate(folder)
+    if not in_bucket(folder) and not (nearest := _nearest_existing(folder)).is_dir():
         raise InputError(f"{nearest} is a file, where a folder is needed. Choose a new or empty folder.")
     patterns = (*ours, *_CLUTTER)
     others = [name for name in names(folder) if not any(fnmatch.fnmatchcase(name, ok) for ok in patterns)]

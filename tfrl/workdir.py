@@ -38,7 +38,7 @@ class Workdir:
     """One run's folder. Reading needs no lock, and is safe while the run is live."""
 
     def __init__(self, path: str | Path, host: int = 0) -> None:
-        self.path = storage.local(path)
+        self.path = storage.locate(path)
         self.checkpoints = self.path / "checkpoints"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"

@@ -7,7 +7,7 @@ import pytest
 
 from tests.learn.small import flat, on_host
 from tfrl.errors import InputError, RunError
-from tfrl.learn import checkpoint
+from tfrl.learn import manifest, shelf
 from tfrl.learn.checkpoint import Checkpoints, restore_params, state_bytes
 
 
@@ -106,7 +106,7 @@ def test_a_failed_save_leaves_the_earlier_checkpoints(setting, folder, monkeypat
     def full(path):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(checkpoint, "_sync", full)
+    monkeypatch.setattr(shelf, "_sync", full)
     with pytest.raises(RunError, match="No space left"):
         Checkpoints(folder, 1).save(3, setting.state())
     assert names(folder) == ["00000001", "00000002"]
@@ -131,7 +131,7 @@ def test_restoring_params_changes_nothing(setting, history, folder):
 def test_another_state_or_format_is_refused_and_not_set_aside(setting, folder, monkeypatch):
     with pytest.raises(InputError, match=r"as teacher\.params\.embedding, where this run has nothing"):
         Checkpoints(folder, 2).restore(setting.state()._replace(teacher=None))
-    monkeypatch.setattr(checkpoint, "FORMAT_VERSION", 0)
+    monkeypatch.setattr(manifest, "FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="has format 3"):
         Checkpoints(folder, 2).restore(setting.state())
     assert names(folder) == ["00000001", "00000002"]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
@@ -49,7 +48,7 @@ def _export(given: flags.FlagValues, _: Sequence[str]) -> Result:
 def _report(given: flags.FlagValues, workdirs: Sequence[str]) -> Result:
     from tfrl.report.html import write_report
 
-    return {"path": str(write_report([Path(path) for path in workdirs], Path(given.out) if given.out else None))}
+    return {"path": str(write_report(workdirs, given.out or None))}
 
 
 def _doctor(given: flags.FlagValues, _: Sequence[str]) -> Result:

@@ -1,15 +1,11 @@
-"""Checkpoints on Orbax, each a folder named by its step.
+"""Checkpoints on Orbax, each a folder named by its step, with one item for each part of the state and a manifest.
 
-A folder holds one Orbax item for each part of the state, and a manifest with the size and checksum of every file. It
-gets its name only once it is whole. The frozen weights and the reference are left out: the source model has them.
+The frozen weights and the reference are left out: the source model has them.
 """
 
 import contextlib
-import json
+import functools
 import logging
-import os
-import shutil
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,56 +14,61 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from tfrl.errors import InputError, RunError
+from tfrl.learn import manifest
+from tfrl.learn.shelf import shelf_at
 from tfrl.learn.state import TrainState, named_leaves
+from tfrl.model import hosts
 
-FORMAT_VERSION = 3
-_MANIFEST = "manifest.json"
 _COUNTERS = ("step", "nonfinite_steps", "nonfinite_in_a_row")
 _log = logging.getLogger(__name__)
 
 
-class _Damaged(Exception):
-    """A checkpoint is cut short or corrupt."""
-
-
 class Checkpoints:
-    """The checkpoints of one run, for its one writer. It keeps the newest `keep`."""
+    """The checkpoints of one run, for its writer. It keeps the newest `keep`.
+
+    Every host of the run calls `save` and `restore`, and writes or reads its own shards.
+    """
 
     def __init__(self, folder: Path, keep: int = 2) -> None:
         if keep < 1:
             raise InputError(f"The number of checkpoints to keep is {keep}. Give 1 or more.")
-        self._folder, self._keep = Path(folder).absolute(), keep
+        self._shelf, self._keep = shelf_at(folder), keep
 
     def latest_step(self) -> int | None:
         """The newest checkpoint's step. Only `restore` checks that it is whole."""
-        return max(_steps(self._folder), default=None)
+        return max(self._shelf.steps(), default=None)
 
     def save(self, step: int, state: TrainState) -> None:
-        """Returns once the checkpoint is on disk. Saving a step again replaces it."""
-        final = _path(self._folder, step)
-        partial = final.with_suffix(".partial")
-        items = _items(state)
-        try:
-            self._clean()
-            partial.mkdir(parents=True)
-            for name, item in items.items():
-                with _orbax() as checkpointer:
-                    checkpointer.save(partial / name, args=ocp.args.PyTreeSave(named_leaves(item)))
-            _write_manifest(partial, items)
-            if final.exists():
-                final.rename(final.with_suffix(".old"))
-            partial.rename(final)
-            _sync(self._folder)
-            # Renamed first, so that a kill in the middle of deleting leaves nothing that looks like a checkpoint.
-            for old in _steps(self._folder)[: -self._keep]:
+        """Returns once the checkpoint is stored. Saving a step again replaces it."""
+        shelf, items = self._shelf, _items(state)
+        draft = shelf.draft(step)
+
+        def begin() -> None:
+            shelf.clean(self._keep)
+            shelf.begin(step)
+
+        def commit() -> None:
+            manifest.write(draft, {name: _describe(item) for name, item in items.items()})
+            shelf.commit(step)
+            for old in shelf.steps()[: -self._keep]:
                 if old != step:
-                    _path(self._folder, old).rename(_path(self._folder, old).with_suffix(".old"))
-            self._clean()
+                    shelf.retire(old)
+            shelf.clean(self._keep)
+
+        try:
+            hosts.first(begin)
+            for name, item in items.items():
+                with _handler() as handler:
+                    ocp.Checkpointer(handler).save(draft / name, args=ocp.args.PyTreeSave(named_leaves(item)))
+            hosts.first(commit)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
-            shutil.rmtree(partial, ignore_errors=True)
-            raise RunError(f"Cannot save the checkpoint {final}: {error}") from error
+            if hosts.index() == 0:
+                with contextlib.suppress(OSError, RunError):
+                    shelf.clean(self._keep)
+            raise RunError(f"Cannot save the checkpoint {shelf.path(step)}: {error}") from error
 
     def restore(self, template: TrainState) -> TrainState | None:
         """The newest whole checkpoint, or None. Damaged ones are set aside with a warning.
@@ -75,47 +76,44 @@ class Checkpoints:
         `template` gives the shapes, the shardings, the frozen weights and the reference. So that two states never
         exist at once, its other arrays are deleted, unless the result is None.
         """
-        self._clean()
         items = _items(template)
-        for step in reversed(_steps(self._folder)):
-            path = _path(self._folder, step)
+        if (step := hosts.first(functools.partial(self._newest_whole, items))) is None:
+            return None
+        restored = {name: _load(self._shelf.path(step) / name, item, consume=True) for name, item in items.items()}
+        return template._replace(**restored.pop("counters"), **restored)
+
+    def _newest_whole(self, items: dict[str, Any]) -> int | None:
+        self._shelf.clean(self._keep)
+        for step in reversed(self._shelf.steps()):
+            path = self._shelf.path(step)
             try:
-                saved = _verify(path)
-            except _Damaged as damage:
-                aside = path.with_suffix(".damaged")
-                shutil.rmtree(aside, ignore_errors=True)
-                path.rename(aside)
-                _log.warning("The checkpoint %s is damaged (%s), and was set aside as %s.", path, damage, aside.name)
+                saved = manifest.verify(path)
+            except manifest.Damaged as damage:
+                aside = self._shelf.set_aside(step)
+                _log.warning("The checkpoint %s is damaged (%s), and was set aside as %s.", path, damage, aside)
                 continue
             for name in sorted({*saved, *items}):
                 _check_shapes(path, name, saved.get(name, {}), items.get(name))
-            restored = {name: _load(path / name, item, consume=True) for name, item in items.items()}
-            return template._replace(**restored.pop("counters"), **restored)
+            return step
         return None
-
-    def _clean(self) -> None:
-        damaged = sorted(self._folder.glob("*.damaged"))[: -self._keep]
-        for path in [*self._folder.glob("*.partial"), *self._folder.glob("*.old"), *damaged]:
-            if path.stem.isdecimal():
-                shutil.rmtree(path, ignore_errors=True)
 
 
 def restore_params(folder: Path, template: Any) -> tuple[int, Any]:
-    """The step and `TrainState.params` of the newest whole checkpoint. It changes nothing, on disk or in `template`.
+    """The step and `TrainState.params` of the newest whole checkpoint. It changes nothing, stored or in `template`.
 
     The leaves of `template` may be arrays or `jax.ShapeDtypeStruct`s.
     """
-    folder = Path(folder).absolute()
-    for step in reversed(_steps(folder)):
-        path = _path(folder, step)
+    shelf = shelf_at(folder)
+    for step in reversed(shelf.steps()):
+        path = shelf.path(step)
         try:
-            saved = _verify(path, only="params/")
-        except _Damaged as damage:
+            saved = manifest.verify(path, only="params/")
+        except manifest.Damaged as damage:
             _log.warning("The checkpoint %s is damaged (%s), and was passed over.", path, damage)
             continue
         _check_shapes(path, "params", saved["params"], template)
         return step, _load(path / "params", template, consume=False)
-    raise InputError(f"{folder} holds no whole checkpoint. Give the folder of a run that has saved one.")
+    raise InputError(f"{shelf.folder} holds no whole checkpoint. Give the folder of a run that has saved one.")
 
 
 def state_bytes(state: TrainState) -> int:
@@ -129,23 +127,15 @@ def _items(state: TrainState) -> dict[str, Any]:
     return {name: item for name, item in items.items() if item is not None}
 
 
-def _path(folder: Path, step: int) -> Path:
-    return folder / f"{step:08d}"
-
-
-def _steps(folder: Path) -> list[int]:
-    return sorted(int(p.name) for p in folder.glob("*") if p.name.isdecimal() and p == _path(folder, int(p.name)))
-
-
 @contextlib.contextmanager
-def _orbax() -> Iterator[ocp.Checkpointer]:
-    """A checkpointer that logs only errors. Weights hardly compress, so it does not try."""
+def _handler() -> Iterator[ocp.PyTreeCheckpointHandler]:
+    """Orbax then logs only errors. Weights hardly compress, so it does not try."""
     logger = logging.getLogger("absl")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False)) as checkpointer:
-            yield checkpointer
+        with contextlib.closing(ocp.PyTreeCheckpointHandler(use_compression=False)) as handler:
+            yield handler
     finally:
         logger.setLevel(level)
 
@@ -163,8 +153,9 @@ def _load(path: Path, template: Any, consume: bool) -> Any:
             leaf.delete()
     args = ocp.args.PyTreeRestore(shapes, restore_args=ocp.checkpoint_utils.construct_restore_args(shapes))
     try:
-        with _orbax() as checkpointer:
-            loaded = checkpointer.restore(path, args=args)
+        # Without a Checkpointer, whose mark of a finished save differs between a disk and a bucket.
+        with _handler() as handler:
+            loaded = handler.restore(epath.Path(path), args=args)
     except (OSError, ValueError) as error:
         raise RunError(f"Cannot read the checkpoint {path}: {error}") from error
     # Orbax commits every array to its device, for which JAX would compile each function anew.
@@ -189,58 +180,3 @@ def _check_shapes(path: Path, item: str, saved: dict[str, str], template: Any) -
                 f"The checkpoint {path} has {saved.get(name, 'nothing')} as {item}.{name}, where this run has "
                 f"{wanted.get(name, 'nothing')}. Use the model and the settings that it was saved with."
             )
-
-
-def _write_manifest(folder: Path, items: dict[str, Any]) -> None:
-    paths = sorted(folder.rglob("*"))
-    body = {
-        "version": FORMAT_VERSION,
-        "items": {name: _describe(item) for name, item in items.items()},
-        "files": {path.relative_to(folder).as_posix(): _fingerprint(path) for path in paths if path.is_file()},
-    }
-    (folder / _MANIFEST).write_text(json.dumps({**body, "crc32": _checksum(body)}), encoding="utf-8")
-    for path in [*paths, folder / _MANIFEST, folder]:
-        _sync(path)
-
-
-def _verify(folder: Path, only: str = "") -> dict[str, dict[str, str]]:
-    """Checks the files whose names start with `only`, and returns the shapes of each item."""
-    try:
-        body = json.loads((folder / _MANIFEST).read_bytes())
-        if not isinstance(body, dict) or body.pop("crc32", None) != _checksum(body):
-            raise _Damaged(f"{_MANIFEST} fails its checksum")
-        if body["version"] != FORMAT_VERSION:
-            raise InputError(
-                f"The checkpoint {folder} has format {body['version']}, and this tfrl reads {FORMAT_VERSION}. "
-                "Use the version of tfrl that wrote it."
-            )
-        for name, fingerprint in body["files"].items():
-            if name.startswith(only) and _fingerprint(folder / name) != fingerprint:
-                raise _Damaged(f"{name} fails its checksum")
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise _Damaged(f"{error.filename} is missing") from error
-    except ValueError as error:
-        raise _Damaged(f"{_MANIFEST} is not JSON") from error
-    except OSError as error:  # A refusal or a passing failure says nothing about the checkpoint, so it stays.
-        raise RunError(f"Cannot read the checkpoint {folder}: {error}") from error
-    return body["items"]
-
-
-def _checksum(body: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
-
-
-def _fingerprint(path: Path) -> list[int]:
-    size = crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            size, crc = size + len(block), zlib.crc32(block, crc)
-    return [size, crc]
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from flax.traverse_util import flatten_dict
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from tfrl import storage
+from tfrl.cloud import objects
 from tfrl.errors import InputError, RunError
 from tfrl.model.folder import CONFIG, INDEX, TEXT_FILES, WEIGHTS, read_json
 from tfrl.model.hub import Source
@@ -24,6 +27,9 @@ _STAGING = ".tfrl_export.partial"
 
 def check_destination(source: Source, out: Path) -> None:
     """Refuses all but a new folder, an empty one, or an earlier export. It changes nothing."""
+    if storage.in_bucket(out):
+        storage.require_empty(out, ours=[_MANIFEST, *_earlier(out)])
+        return
     nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
         raise InputError(f"Cannot export to {out}: {nearest} is not a writable folder. Choose another.")
@@ -31,7 +37,7 @@ def check_destination(source: Source, out: Path) -> None:
         return
     if out.samefile(source.folder):
         raise InputError(f"Cannot export to {out}: it holds the model that training started from. Choose another.")
-    ours = read_json(out / _MANIFEST).get("files", []) if (out / _MANIFEST).exists() else []
+    ours = _earlier(out)
     if others := sorted(path.name for path in out.iterdir() if path.name not in (*ours, _MANIFEST, _STAGING)):
         raise InputError(f"Cannot export to {out}: it holds other files, such as {others[0]}. Choose an empty folder.")
 
@@ -43,7 +49,7 @@ def export(model: Model, weights: Weights, source: Source, out: Path, *, shard_b
     """
     check_destination(source, out)
     config = read_json(source.folder / CONFIG) | {"dtype": "float32", "torch_dtype": "float32"}
-    staging = out / _STAGING
+    staging = Path(tempfile.mkdtemp(prefix="tfrl-")) if storage.in_bucket(out) else out / _STAGING
     try:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
@@ -106,13 +112,16 @@ def _publish(staging: Path, out: Path) -> None:
     for name in (*names, _MANIFEST):
         with (staging / name).open("rb") as file:
             os.fsync(file.fileno())
-    earlier = read_json(out / _MANIFEST).get("files", []) if (out / _MANIFEST).exists() else []
-    (out / CONFIG).unlink(missing_ok=True)
-    for path in list(out.iterdir()):
-        if path.name in earlier:
-            path.unlink()
+    for name in (CONFIG, *set(_earlier(out)).intersection(storage.names(out))):
+        storage.remove(out / name)
+    move = objects.upload if storage.in_bucket(out) else Path.replace
     for name in (_MANIFEST, *sorted(names, key=lambda name: name == CONFIG)):
-        (staging / name).replace(out / name)
+        move(staging / name, out / name)
+
+
+def _earlier(out: Path) -> list[str]:
+    manifest = storage.from_json(storage.read(out / _MANIFEST) or b"{}", out / _MANIFEST)
+    return manifest.get("files", []) if isinstance(manifest, dict) else []
 
 
 def _write_json(path: Path, value: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """From a Hugging Face name or a folder to a model and its weights."""
 
+import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ import huggingface_hub
 from huggingface_hub import errors
 from huggingface_hub.utils import tqdm
 
+from tfrl import storage
+from tfrl.cloud import objects
 from tfrl.errors import InputError, RunError
 from tfrl.model import folder as files
+from tfrl.model.architecture import Architecture
 from tfrl.model.config import TINY, Dtype, Lora
 from tfrl.model.tiny import write_tiny_model
 from tfrl.model.transformer import Model, Weights
@@ -31,7 +35,10 @@ def resolve(name: str, revision: str | None = None) -> Source:
 
     A folder has only one revision, so giving one asserts that the folder has not changed.
     """
-    folder = _tiny_folder() if name == TINY else Path(os.path.expanduser(name))
+    if storage.in_bucket(name):
+        folder = _mirror(storage.locate(name))
+    else:
+        folder = _tiny_folder() if name == TINY else Path(os.path.expanduser(name))
     local = bool(name) and os.path.isdir(folder)
     if not local:
         if os.path.exists(folder) or name.startswith((".", "/", "~")) or name.count("/") > 1:
@@ -47,6 +54,16 @@ def resolve(name: str, revision: str | None = None) -> Source:
             "Restore its files, or start a new run without a revision."
         )
     return Source(folder.resolve(), found)
+
+
+def architecture_of(name: str, revision: str | None = None) -> Architecture:
+    """As `resolve`, but it fetches no weights."""
+    if storage.in_bucket(name):
+        with storage.fetched(storage.locate(name) / files.CONFIG) as file:
+            return Architecture.from_config(files.read_json(file))
+    if name == TINY or os.path.isdir(os.path.expanduser(name)):
+        return files.read_architecture(_tiny_folder() if name == TINY else Path(name).expanduser())
+    return files.read_architecture(_download_config(name, revision))
 
 
 def describe(
@@ -71,10 +88,10 @@ class _Progress(tqdm):
         super().__init__(*args, **options | {"disable": options.get("disable") or None, "delay": 1})
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download_config(name: str, revision: str | None) -> Path:
     """The folder of one commit in Hugging Face's cache, which also answers when the Hub cannot be reached."""
     try:
-        folder = Path(huggingface_hub.hf_hub_download(name, files.CONFIG, revision=revision)).parent
+        return Path(huggingface_hub.hf_hub_download(name, files.CONFIG, revision=revision)).parent
     except errors.GatedRepoError:
         raise InputError(f"The model {name} is gated. Accept its terms on Hugging Face and set HF_TOKEN.") from None
     except errors.RevisionNotFoundError:
@@ -94,6 +111,9 @@ def _download(name: str, revision: str | None) -> Path:
     except Exception as error:  # The errors of the Hub's HTTP client share no base with its own.
         raise RunError(f"Cannot download {name}: {error}") from error
 
+
+def _download(name: str, revision: str | None) -> Path:
+    folder = _download_config(name, revision)
     files.read_architecture(folder)  # A refusal should not cost gigabytes.
 
     def fetch(*names: str) -> None:
@@ -110,8 +130,36 @@ def _download(name: str, revision: str | None) -> Path:
     return folder
 
 
+def _mirror(url: Path) -> Path:
+    """A copy in the cache. It is named by the objects' generations, so it is never stale."""
+    wanted = (files.CONFIG, *files.TEXT_FILES, files.INDEX)
+    listed = {
+        name: found
+        for name, found in objects.below(url).items()
+        if name in wanted or (name.endswith(".safetensors") and "/" not in name)
+    }
+    if files.CONFIG not in listed:
+        raise InputError(f"The model {url} has no {files.CONFIG}. Give a folder that transformers loads.")
+    folder = _cache() / f"bucket-{hashlib.sha256(repr((str(url), listed)).encode()).hexdigest()[:16]}"
+    missing = [name for name in listed if not (folder / name).exists()]
+    storage.require_space(folder, sum(listed[name].size for name in missing))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in missing:
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                objects.download(url / name, Path(scratch, name))
+                Path(scratch, name).replace(folder / name)
+    except OSError as error:
+        raise RunError(f"Cannot copy {url} to {folder}: {error}. Set XDG_CACHE_HOME to another folder.") from error
+    return folder
+
+
+def _cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfrl"
+
+
 def _tiny_folder() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tfrl"
+    cache = _cache()
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:

@@ -35,8 +35,8 @@ def write_report(workdirs: Sequence[str | Path], out: str | Path | None = None) 
     folders = [Workdir(path) for path in workdirs]
     if out is None:
         out = folders[0].report if len(folders) == 1 else folders[0].path / "comparison.html"
-    out = storage.local(out)
-    if out.is_dir():
+    out = storage.locate(out)
+    if storage.is_folder(out):
         raise InputError(f"{out} is a folder. Give the path of an HTML file.")
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out} does not end in .html. Give the path of an HTML file.")
@@ -157,7 +157,7 @@ def _with_defaults(summary: dict[str, Any]) -> dict[str, Any]:
 
 def _names(folders: Sequence[Workdir]) -> list[str]:
     """The shortest ends of the paths that tell the runs apart."""
-    paths = [folder.path.resolve().parts for folder in folders]
+    paths = [storage.absolute(folder.path).parts for folder in folders]
     for length in range(1, max(map(len, paths)) + 1):
         names = [str(Path(*parts[-length:])) for parts in paths]
         if len(set(names)) == len(names):

@@ -1,5 +1,6 @@
 """Metrics as TensorBoard event files."""
 
+import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,13 +22,16 @@ class Board:
     """
 
     def __init__(self, folder: str | Path, resumed_step: int = 0) -> None:
-        self._folder = storage.local(folder)
+        self._folder = storage.locate(folder)
+        # An object cannot grow, so it is replaced by a local file that does.
+        self._staging = tempfile.TemporaryDirectory(prefix="tfrl-") if storage.in_bucket(folder) else None
+        self._local = Path(self._staging.name) if self._staging else self._folder
         # Files are read in the order of their names, whose time stamps count only seconds.
         suffix = f".{len(storage.names(self._folder)):05d}"
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            self._local.mkdir(parents=True, exist_ok=True)
             # Absolute, since tensorboardX takes whatever comes before a colon for a cloud's name.
-            self._writer = EventsWriter(str(self._folder.absolute() / "events"), suffix)
+            self._writer = EventsWriter(str(self._local.absolute() / "events"), suffix)
         except OSError as error:
             raise RunError(f"Cannot write {self._folder}: {error.strerror}.") from error
         self._closed = False
@@ -46,11 +50,15 @@ class Board:
         if not self._closed:
             self._closed = True
             self._writer.close()
+            if self._staging:
+                self._staging.cleanup()
 
     def _emit(self, event: Event) -> None:
         event.wall_time = time.time()
         try:
             self._writer.write_event(event)
             self._writer.flush()
+            for file in self._local.iterdir() if self._staging else ():
+                storage.write_atomic(self._folder / file.name, file.read_bytes())
         except OSError as error:
             raise RunError(f"Cannot write {self._folder}: {error.strerror}.") from error

@@ -57,6 +57,7 @@ def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[st
     sums = {
         "batch_episodes": len(collected.episodes),
         "broken": len(collected.episodes) - len(whole),
+        "lost": collected.lost,
         "retries": len(actions) - len(first_attempts),
         "retries_accepted": sum(step.attempt > 0 for episode in whole for step in episode.steps),
         "progress": sum(not piece.fault for piece in feedback),

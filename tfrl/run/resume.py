@@ -1,9 +1,9 @@
 """Decides whether a config may continue a workdir, and from what state."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from tfrl import storage
 from tfrl.errors import InputError, RunError
 from tfrl.learn.checkpoint import Checkpoints
 from tfrl.learn.state import TrainState, init_state, params_sha256, state_shapes
@@ -85,9 +85,9 @@ def starting_point(
 
 def _pins_of(setup: Setup) -> dict[str, Any]:
     """What the config names but does not fix."""
-    folder = Path(setup.config.model).expanduser()
+    model = setup.config.model
     return {
-        "model": str(folder.resolve()) if folder.is_dir() else setup.config.model,
+        "model": str(storage.absolute(model)) if storage.is_folder(model) else model,
         "revision": setup.source.revision,
         "tasks": digest([*setup.tasks.train, *setup.tasks.heldout]),
         "tasks_too_long": len(setup.tasks.train) - len(setup.trainable),

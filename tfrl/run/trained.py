@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from tfrl import config as configs
+from tfrl import storage
 from tfrl.chat.template import Chat
 from tfrl.errors import InputError
 from tfrl.learn.checkpoint import restore_params
@@ -39,7 +40,7 @@ def load_trained(workdir: Workdir, source: hub.Source, model: Model) -> Weights:
 
 def export(workdir: str | Path, out: str | Path) -> Path:
     """Writes a run's newest checkpoint as a folder that transformers loads."""
-    run, out = Workdir(workdir), Path(out).expanduser()
+    run, out = Workdir(workdir), storage.locate(out)
     source, model = describe_trained(run)
     folders.check_destination(source, out)
     folders.export(model, load_trained(run, source, model), source, out)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tfrl import user_code
@@ -23,6 +24,14 @@ class Planned:
     recipe: str
     overrides: tuple[str, ...]
     config: RunConfig
+
+    def arguments(self, workdir: Path) -> tuple[str, ...]:
+        return train_arguments(self.recipe, str(workdir), self.overrides)
+
+
+def train_arguments(recipe: str, workdir: str, overrides: Sequence[str]) -> tuple[str, ...]:
+    """What follows `python`."""
+    return ("-m", "tfrl", "train", f"--recipe={recipe}", f"--workdir={workdir}", *(f"--set={o}" for o in overrides))
 
 
 def plan(file: str, overrides: Sequence[str] = ()) -> list[Planned]:

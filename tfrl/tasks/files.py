@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfrl import storage
 from tfrl.errors import InputError
 from tfrl.tasks import layout
 from tfrl.tasks.formats import humaneval, mbpp, own, swe
@@ -45,8 +46,7 @@ def read_tasks(path: str | Path) -> list[Task]:
     places: dict[str, str] = {}
     for row in read_rows(path):
         try:
-            task = _anchored(_to_task(row.fields), row.path.parent)
-            check_task(task)
+            task = task_of_row(row.fields, Path() if storage.in_bucket(path) else row.path.parent)
         except (ValueError, InputError) as error:
             raise row.error(error) from None
         except RecursionError:
@@ -58,6 +58,13 @@ def read_tasks(path: str | Path) -> list[Task]:
     if not tasks:
         raise InputError(f"{path} holds no tasks: it is empty")
     return tasks
+
+
+def task_of_row(fields: Mapping[str, Any], folder: Path) -> Task:
+    """Raises ValueError or InputError. Relative paths start from `folder`."""
+    task = _anchored(_to_task(fields), folder)
+    check_task(task)
+    return task
 
 
 def digest(tasks: Iterable[Task]) -> str:

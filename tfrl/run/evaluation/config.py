@@ -2,9 +2,9 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tfrl import config as configs
+from tfrl import storage
 from tfrl.chat.server import RemoteConfig
 from tfrl.episode import Sampling
 from tfrl.errors import InputError
@@ -71,8 +71,8 @@ class EvalConfig:
 
 
 def is_url(policy: str) -> bool:
-    return "://" in policy
+    return "://" in policy and not storage.in_bucket(policy)
 
 
 def is_workdir(policy: str) -> bool:
-    return not is_url(policy) and Path(policy).expanduser().is_dir() and Workdir(policy).exists()
+    return not is_url(policy) and storage.is_folder(policy) and Workdir(policy).exists()

@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import hashlib
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
+from tfrl import storage
 from tfrl.chat.policy import ModelPolicy
 from tfrl.episode import Policy
 from tfrl.errors import InputError
@@ -46,8 +46,8 @@ def local_subject(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Sub
         finally:
             sampler.release()
 
-    folder = Path(policy).expanduser()
-    name, path = (folder.resolve().name, str(folder.resolve())) if folder.is_dir() else (policy, policy)
+    folder = storage.absolute(policy)
+    name, path = (folder.name, str(folder)) if storage.is_folder(policy) else (policy, policy)
     identity = {"policy": path, "revision": source.revision} | ({"weights": _sha256(weights)} if workdir else {})
     return Subject(name, identity, session(), lockstep=True)
 

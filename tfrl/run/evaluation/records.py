@@ -10,6 +10,7 @@ Every file is written whole, so an evaluation can be killed at any moment.
 """
 
 import contextlib
+import fnmatch
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ class Record:
 
 class Records:
     def __init__(self, folder: str | Path, tasks: int, samples: int) -> None:
-        self.path, self._tasks, self._samples = storage.local(folder), tasks, samples
+        self.path, self._tasks, self._samples = storage.locate(folder), tasks, samples
 
     def exists(self) -> bool:
         """Whether an evaluation was started here. Raises `InputError` for a folder that holds anything else."""
@@ -69,8 +70,8 @@ class Records:
                 storage.remove(path)
         storage.write_atomic(self.path / _HEADER, _stamped({**pins, "config": configs.to_json(config)}, indent=2))
         # The summary goes first, since it vouches for the others.
-        for path in (self.path / _SUMMARY, self.path / _EPISODES, *self.path.glob(".*.tmp")):
-            storage.remove(path)
+        for name in (_SUMMARY, _EPISODES, *fnmatch.filter(storage.names(self.path), ".*.tmp")):
+            storage.remove(self.path / name)
 
     def read(self, task: int, sample: int) -> Record | None:
         return _record(self._part(task, sample))

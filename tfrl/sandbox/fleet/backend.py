@@ -1,6 +1,7 @@
 """The backend that spreads sandboxes over the nodes."""
 
 import asyncio
+import atexit
 import dataclasses
 import logging
 import os
@@ -26,6 +27,7 @@ _log = logging.getLogger(__name__)
 _PROJECTS = 16  # Whose archives, and whose files, the trainer keeps at hand.
 _MANY = 100_000
 _TRIES = 3  # Nodes that may fail at the same work before its caller hears of it.
+_open: set[Roster] = set()
 
 
 class Fleet:
@@ -34,11 +36,11 @@ class Fleet:
     name = "ray"
 
     def __init__(self, config: SandboxConfig) -> None:
-        lease = cluster.connect(config.ray_address, config.node_wait_seconds)
+        cluster.connect(config.ray_address, config.node_wait_seconds, in_use=bool(_open))
         self.roster = Roster(config)
-        lease.before_end(self.roster.close)
-        self._lease = lease
-        weakref.finalize(self, lease.end)
+        _open.add(self.roster)
+        self.close = weakref.finalize(self, _close, self.roster)
+        atexit.register(self.close)  # So that it comes before Ray's own handler.
         self.originals: Once[bytes, dict[str, bytes]] = Once(_fetch, _PROJECTS)
         self._archives: Once[Environment, Archive] = Once(Archive, _PROJECTS)
         self._checked: Once[Environment, None] = Once(Checkouts().check, _MANY)
@@ -55,10 +57,6 @@ class Fleet:
     def workers(self) -> int:
         """Commands that its nodes run at once."""
         return sum(node.workers for node in self.roster.nodes)
-
-    def close(self) -> None:
-        self._lease.end()
-        self._lease.wait()
 
     async def open(
         self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
@@ -135,6 +133,11 @@ class Fleet:
                     _log.warning("Tasks that %s cannot run go to the other nodes: %s", other.name, lacking[other])
                 return done
         raise failed.popitem()[1]
+
+
+def _close(roster: Roster) -> None:
+    _open.discard(roster)
+    roster.close()
 
 
 def _portable(environment: Environment) -> Environment:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError, RunError
+from tfrl.sandbox import workspace
 from tfrl.sandbox.choose import SandboxConfig, local_backend
-from tfrl.sandbox.fleet.keeper import Keeper
 from tfrl.sandbox.fleet.projects import Received
 from tfrl.sandbox.local import LocalSandbox
 from tfrl.sandbox.protocol import Environment, Limits, PathError, Program, Result, SandboxError
@@ -53,7 +53,6 @@ class Worker:
         if digest != source_digest():
             raise InputError("it has another version of tfrl than the trainer")
         self._scratch = Scratch()
-        self._keeper = Keeper([self._scratch.path])  # Ray ends a worker without running its finalizers.
         tempfile.tempdir = self._scratch.path
         self._projects = Received(tempfile.mkdtemp())
         self._backend = await asyncio.to_thread(local_backend, config, self._projects)
@@ -67,7 +66,7 @@ class Worker:
 
     async def _stop(self) -> None:
         await asyncio.gather(*map(self._close, list(self._boxes)), return_exceptions=True)
-        await asyncio.to_thread(self._keeper.stop)
+        await asyncio.to_thread(workspace.delete, self._scratch.path)  # Ray ends a worker without its finalizers.
 
     async def _require(self, environment: Environment) -> None:
         await self._backend.require(environment)

@@ -43,7 +43,7 @@ class _Fault(Exception):
 
 def read_rows(path: str | Path) -> Iterator[Row]:
     """Takes time in proportion to the file, and holds little more than one row of JSON. Raises `InputError`."""
-    path = storage.local(path)
+    path = storage.locate(path)
     try:
         with _opened(path) as file:
             rows = _parquet_rows(file) if _head(file) == b"PAR1" else _Text(file).rows()
@@ -62,7 +62,7 @@ def read_rows(path: str | Path) -> Iterator[Row]:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[BinaryIO]:
     """The unpacked content, of a size that is allowed, in a file that can seek."""
-    with path.open("rb") as stored:
+    with storage.fetched(path) as local, local.open("rb") as stored:
         file: BinaryIO = stored
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             file = io.BytesIO(file.read(MAX_BYTES + 1))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError
-from tfrl.tasks.files import _anchored, _to_task, check_task
+from tfrl.tasks.files import task_of_row
 from tfrl.tasks.seqio.library import import_seqio
 from tfrl.tasks.task import Task
 
@@ -45,11 +45,9 @@ def _in_order(tf: Any, dataset: Any) -> Iterator[Any]:
 
 def _task(example: Mapping[str, Any], where: str) -> Task:
     try:
-        task = _anchored(_to_task(_row(example)), Path())
-        check_task(task)
+        return task_of_row(_row(example), Path())
     except (ValueError, InputError) as error:
         raise InputError(f"{where}: {error}") from None
-    return task
 
 
 def _row(example: Mapping[str, Any]) -> dict[str, Any]:

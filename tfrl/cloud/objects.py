@@ -1,0 +1,127 @@
+"""Objects, through gcsfs. A write is atomic, and a folder exists only as the prefix of names."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from tfrl.errors import InputError, RunError
+
+_REQUEST_SECONDS = 600
+
+
+class Listed(NamedTuple):
+    size: int
+    generation: str  # New with every write.
+
+
+def path(url: str) -> Path:
+    """A path that joins and prints as a URL. Orbax takes the same kind."""
+    _configure()
+    from etils import epath
+
+    return cast(Path, epath.Path(url))
+
+
+def read(path: Path) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError), _request("read", path) as client:
+        return client.cat_file(str(path))
+    return None
+
+
+def write(path: Path, data: bytes, replace: bool = True) -> None:
+    """Without `replace`, raises FileExistsError if it is there."""
+    with _writing(path) as client:
+        client.pipe_file(str(path), data, mode="overwrite" if replace else "create")
+
+
+def upload(file: Path, path: Path) -> None:
+    with _writing(path) as client:
+        client.put_file(str(file), str(path))
+
+
+def download(path: Path, file: Path) -> None:
+    try:
+        with _request("read", path) as client:
+            client.get_file(str(path), str(file))
+    except FileNotFoundError:
+        raise InputError(f"Cannot read {path}: there is no such object.") from None
+
+
+def remove(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), _request("delete", path) as client:
+        client.rm_file(str(path))
+
+
+def names(folder: Path) -> list[str]:
+    prefix = _prefix(folder)
+    with contextlib.suppress(FileNotFoundError), _request("list", folder) as client:
+        found = (name.removeprefix(prefix).strip("/") for name in client.ls(str(folder)) if name.startswith(prefix))
+        return sorted(set(filter(None, found)))
+    return []
+
+
+def below(folder: Path) -> dict[str, Listed]:
+    """Every object, by its path from `folder`."""
+    prefix = _prefix(folder)
+    with contextlib.suppress(FileNotFoundError), _request("list", folder) as client:
+        return {
+            name.removeprefix(prefix): Listed(int(found["size"]), str(found.get("generation")))
+            for name, found in sorted(client.find(str(folder), detail=True).items())
+            if name.startswith(prefix) and not name.endswith("/")
+        }
+    return {}
+
+
+def _prefix(folder: Path) -> str:
+    return str(folder).removeprefix("gs://").rstrip("/") + "/"
+
+
+@functools.cache
+def _configure() -> None:
+    """For the clients that Orbax makes, too."""
+    import fsspec
+
+    os.environ.setdefault("EPATH_USE_TF", "0")  # Or Orbax goes through TensorFlow wherever that is installed.
+    # Other hosts and TensorStore write too, so no listing stays true.
+    settings: dict[str, Any] = {"use_listings_cache": False, "requests_timeout": _REQUEST_SECONDS}
+    if host := os.environ.get("STORAGE_EMULATOR_HOST"):
+        # Each keeps a library from asking Google for credentials, or for the bucket's kind.
+        settings["token"] = "anon"
+        os.environ.setdefault("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+        os.environ.setdefault("TENSORSTORE_GCS_BACKEND", "gcs")
+        os.environ.setdefault("TENSORSTORE_GCS_HTTP_URL", host if "://" in host else f"http://{host}")
+        os.environ.setdefault("GOOGLE_AUTH_TOKEN_FOR_TESTING", "emulator")
+    fsspec.config.conf["gcs"] = settings | fsspec.config.conf.get("gcs", {})
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # It logs a traceback for each error that it raises.
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[Any]:
+    try:
+        with _request("write", path) as client:
+            yield client
+    except FileNotFoundError:
+        raise InputError(f"Cannot write {path}: there is no such bucket.") from None
+
+
+@contextlib.contextmanager
+def _request(verb: str, path: Path) -> Iterator[Any]:
+    """gcsfs has tried again by the time that it raises."""
+    import fsspec
+
+    try:
+        yield fsspec.filesystem("gcs")
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except Exception as error:  # The errors of gcsfs, aiohttp and google-auth share no base.
+        cause = str(error).strip().rpartition("\n")[2] or type(error).__name__
+        if getattr(error, "code", None) == 401 or str(error).startswith("Forbidden"):
+            raise InputError(
+                f"Cannot {verb} {path}: {cause}. Run `gcloud auth application-default login`, "
+                "or give this machine's account the role Storage Object User."
+            ) from error
+        raise RunError(f"Cannot {verb} {path}: {cause}") from error

@@ -1,0 +1,53 @@
+"""This process's one connection to Ray, which lasts until it ends or asks for another cluster."""
+
+import logging
+import os
+import socket
+import time
+
+import ray
+
+from tfrl.errors import InputError, RunError
+
+_OBJECT_STORE_BYTES = 256 << 20  # Only messages pass through it.
+_connected: str | None = None
+
+
+def connect(address: str, wait_seconds: float, in_use: bool) -> None:
+    """Without an address it starts a Ray on loopback, unless the program has connected to one by itself."""
+    global _connected
+    if ray.is_initialized():
+        if address == (_connected or ""):
+            return
+        if in_use or _connected is None:
+            raise InputError(f"sandbox.ray_address is {address!r}, but this process is using another Ray")
+        ray.shutdown()
+    if address:
+        _await_head(address, wait_seconds)
+        options: dict[str, object] = {"address": address}
+    else:
+        options = {"address": "local", "include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
+        options |= {"num_gpus": 0, "_node_ip_address": "127.0.0.1"}
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
+    except Exception as error:
+        raise RunError(f"Cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from error
+    _connected = address
+
+
+def _await_head(address: str, seconds: float) -> None:
+    """Ray itself would try for many minutes."""
+    host, _, port = address.rpartition(":")
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            socket.create_connection((host, int(port)), timeout=min(seconds, 10)).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"Nothing answered at sandbox.ray_address={address} in sandbox.node_wait_seconds={seconds:g} "
+                    f"({error}). Run `ray start --head` there"
+                ) from error
+            time.sleep(0.5)
