@@ -7,6 +7,9 @@ import pytest
 from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.tasks.task import Task
 
+# No test takes an accelerator, or lets a library ask a metadata server about this machine or for credentials.
+os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):

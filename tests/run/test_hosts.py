@@ -1,6 +1,5 @@
 import json
 import signal
-import socket
 import subprocess
 import sys
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.devices import simulated
 from tests.run.test_resume import learned, wait_for
+from tests.servers import free_port
 from tfrl.recipes.load import load_recipe
 from tfrl.run.train import train
 from tfrl.run.trained import export
@@ -21,8 +21,7 @@ def start():
     started = []
 
     def start(workdirs, *overrides, second=()):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         for index, workdir in enumerate(workdirs):
             settings = [f"hosts.coordinator={address}", "hosts.count=2", f"hosts.index={index}", "hosts.lost_seconds=20"]
             settings += [*RAGGED, "mesh.tensor=2", *overrides, *(second if index else ())]

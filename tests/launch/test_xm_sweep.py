@@ -1,0 +1,51 @@
+import importlib.util
+import json
+import sqlite3
+import time
+
+import psutil
+import pytest
+
+from tests.run.test_resume import wait_for
+from tests.sweep.test_local import SWEEP
+from tfrl.sweep.local import sweep
+from tfrl.workdir import Workdir
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("xmanager"), reason="needs the extra `xmanager`")
+
+FOUR = """
+def four():
+    grid = product({"recipe": "mine.py:small"}, vary("learn.learning_rate", [1e-3, 1e-2]), vary("seed", [0, 1]))
+    return chain({"recipe": "smoke", "tasks": "a file; that's missing"}, grid)
+"""
+
+
+def test_xmanager_runs_a_sweep_of_four_past_a_failure_and_tfrl_finds_it_finished(launch, tmp_path, monkeypatch, capfd):
+    (tmp_path / "mine.py").write_text(SWEEP + FOUR)
+    flags = ["--workdir=my runs", "--parallel=2", "--set=steps=1"]
+    process = launch("xm_sweep.py", "mine.py:four", *flags, HOME=str(tmp_path))
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
+    result = json.loads(output)
+    assert (result["runs"], result["failed"]) == (5, 1) and "a file; that's missing" in str(*result["failures"].values())
+    assert "Over seeds" in (tmp_path / result["report"]).read_text()
+    database = sqlite3.connect(tmp_path / ".xmanager" / "experiments.sqlite3")
+    assert database.execute("select count(*) from work_unit").fetchone() == (5,)
+
+    monkeypatch.chdir(tmp_path)
+    assert sweep("mine.py:four", "my runs", ["steps=1"]).failed == 1
+    assert capfd.readouterr().err.count("training ") == 1
+
+
+def test_a_stopped_sweep_leaves_its_run_saved(launch, tmp_path):
+    (tmp_path / "mine.py").write_text(SWEEP)
+    process = launch("xm_sweep.py", "mine.py:endless", "--workdir=out", HOME=str(tmp_path))
+    wait_for(lambda: list(tmp_path.glob("out/runs/*/metrics/*/000001-*")), process)
+    children, deadline = psutil.Process(process.pid).children(), time.monotonic() + 120
+    process.terminate()
+    assert "resumes the sweep" in process.communicate()[1] and process.returncode == 1
+    while any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    (run,) = map(Workdir, tmp_path.glob("out/runs/*"))
+    assert (run.checkpoints / f"{run.last_metrics()['step']:08d}").is_dir()
