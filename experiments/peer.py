@@ -4,7 +4,7 @@
 
 TRL gets a virtual environment of its own, which this script makes. It runs at each micro-batch, and then at the best
 with the huge pages that tfrl's command gives itself. A shared machine's speed drifts, so tfrl and the peer's fastest
-setting then take turns for more rounds, and the ratio is that of their median steps.
+setting then take turns for more rounds, and the ratio is the median of the rounds' own.
 Everything is measured anew, unless --resume keeps what is stored.
 """
 
@@ -53,15 +53,14 @@ def compare(args: argparse.Namespace) -> None:
         return measure(name, command, **_HUGE_PAGES if huge else {})["seconds_of_each_step"]
 
     for trainer, name, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
-        our_steps = ours(name, switches)
-        _, best = min((min(theirs(trainer, each, False)), each) for each in args.micro_batches.split(","))
-        their_steps, huge = min((theirs(trainer, best, huge), huge) for huge in (False, True))
+        first = ours(name, switches)
+        _, best = min((median(theirs(trainer, each, False)), each) for each in args.micro_batches.split(","))
+        fastest, huge = min((median(theirs(trainer, best, huge)), huge) for huge in (False, True))
+        rounds = [(median(first), fastest)]
         for suffix in (f"_round_{number}" for number in range(2, args.rounds + 1)):
-            our_steps = our_steps + ours(name + suffix, switches)
-            their_steps = their_steps + theirs(trainer, best, huge, suffix)
-        setting = {"micro_batch": int(best), "huge_pages": huge}
-        medians = {"tfrl_seconds": median(our_steps), "peer_seconds": median(their_steps)}
-        results.put(f"against_{trainer}", {**setting, **medians, "speedup": median(their_steps) / median(our_steps)})
+            rounds.append((median(ours(name + suffix, switches)), median(theirs(trainer, best, huge, suffix))))
+        setting = {"micro_batch": int(best), "huge_pages": huge, "tfrl_and_peer_seconds": rounds}
+        results.put(f"against_{trainer}", {**setting, "speedup": median(peer / own for own, peer in rounds)})
 
 
 def make_environment(folder: Path) -> str:
