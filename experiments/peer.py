@@ -3,7 +3,8 @@
     .venv/bin/python experiments/peer.py --venv=runs/peer-venv
 
 TRL gets a virtual environment of its own, which this script makes. It runs at each micro-batch, and then at the best
-with the huge pages that tfrl's command gives itself. The ratios set tfrl's median step against the peer's fastest.
+with the huge pages that tfrl's command gives itself. A shared machine's speed drifts, so tfrl and the peer's fastest
+setting then take turns for more rounds, and the ratio is that of their median steps.
 Everything is measured anew, unless --resume keeps what is stored.
 """
 
@@ -20,6 +21,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from results_file import FOLDER, Results
@@ -27,6 +29,7 @@ from results_file import FOLDER, Results
 _TORCH, _TRL = "torch==2.13.0", "trl==1.20.*"
 _PROMPTS, _PROMPT_TOKENS, _GROUP_SIZE, _COMPLETION_TOKENS, _HINT_TOKENS = 2, 384, 8, 64, 32
 _COMPLETIONS = _PROMPTS * _GROUP_SIZE
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def compare(args: argparse.Namespace) -> None:
@@ -40,17 +43,25 @@ def compare(args: argparse.Namespace) -> None:
             results.put(name, json.loads(output.splitlines()[-1]))
         return results.values[name]
 
-    def fastest(trainer: str, micro_batch: str, suffix: str = "", **variables: str) -> float:
+    def ours(name: str, switches: list[str]) -> list[float]:
+        flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
+        return measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags])["seconds_of_each_step"][1:]
+
+    def theirs(trainer: str, micro_batch: str, huge: bool, suffix: str = "") -> list[float]:
         command = [python, __file__, *sys.argv[1:], "--as_peer", trainer, micro_batch]
-        return min(measure(f"{trainer}_{micro_batch}{suffix}", command, **variables)["seconds_of_each_step"])
+        name = f"{trainer}_{micro_batch}{'_huge_pages' * huge}{suffix}"
+        return measure(name, command, **_HUGE_PAGES if huge else {})["seconds_of_each_step"]
 
     for trainer, name, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
-        flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
-        ours = measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags])["seconds_per_step"]
-        plain, best = min((fastest(trainer, each), each) for each in args.micro_batches.split(","))
-        huge = fastest(trainer, best, "_huge_pages", GLIBC_TUNABLES="glibc.malloc.hugetlb=1")
-        ratios = {"speedup": plain / ours, "speedup_over_huge_pages": huge / ours}
-        results.put(f"against_{trainer}", {"micro_batch": int(best), "seconds_per_step": plain, **ratios})
+        our_steps = ours(name, switches)
+        _, best = min((min(theirs(trainer, each, False)), each) for each in args.micro_batches.split(","))
+        their_steps, huge = min((theirs(trainer, best, huge), huge) for huge in (False, True))
+        for suffix in (f"_round_{number}" for number in range(2, args.rounds + 1)):
+            our_steps = our_steps + ours(name + suffix, switches)
+            their_steps = their_steps + theirs(trainer, best, huge, suffix)
+        setting = {"micro_batch": int(best), "huge_pages": huge}
+        medians = {"tfrl_seconds": median(our_steps), "peer_seconds": median(their_steps)}
+        results.put(f"against_{trainer}", {**setting, **medians, "speedup": median(their_steps) / median(our_steps)})
 
 
 def make_environment(folder: Path) -> str:
@@ -179,6 +190,7 @@ def main() -> None:
     parser.add_argument("--micro_batches", default="1,2,4", help="The peer's, each a divisor of 16.")
     parser.add_argument("--peer_steps", type=int, default=1, help="In each run. The peer compiles nothing.")
     parser.add_argument("--tfrl_steps", type=int, default=3, help="After compilation.")
+    parser.add_argument("--rounds", type=int, default=3, help="In which both are measured.")
     parser.add_argument("--resume", action="store_true", help="Goes on with a call that was interrupted.")
     parser.add_argument("--checkpointing", action="store_true", help="Tries the peer with gradient checkpointing.")
     parser.add_argument("--out", default=FOLDER / "peer.json")
