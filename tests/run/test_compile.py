@@ -15,7 +15,7 @@ from tfrl.recipes.load import load_recipe
 from tfrl.run.compile.target import find_target
 from tfrl.run.train import train
 
-needs_the_compiler = pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="needs the extra `tpu`")
+BASIS = "compiled" if importlib.util.find_spec("libtpu") else "estimated"
 LARGE = ("qwen2_1_5b_gpu", "qwen3_8b_lora_gpu", "qwen3_8b_pod")
 
 
@@ -32,13 +32,12 @@ def test_the_known_models_have_their_published_sizes():
     assert {load_recipe(name).model for name in LARGE} == set(ARCHITECTURES)
 
 
-@pytest.mark.parametrize("topology", ["v5e", "v9:2x2", "v5e:0x4", "gpu:", "gpu:-1", "8x8"])
+@pytest.mark.parametrize("topology", ["v5e", "v9:2x2", "v5e:0x4", "gpu:", "gpu:-1", "8x8", "v5e:3x3"])
 def test_an_unknown_topology_is_refused(topology):
     with pytest.raises(InputError, match="is not known"):
         find_target(topology)
 
 
-@needs_the_compiler
 def test_the_pod_recipe_does_not_fit_four_chips():
     found = compiled("qwen3_8b_pod", "v5e:2x2")
     assert (found["fits"], found["chips"], found["basis"]) == (False, 4, "lower bound")
@@ -46,10 +45,9 @@ def test_the_pod_recipe_does_not_fit_four_chips():
     assert "use more chips" in found["advice"][0]
 
 
-@needs_the_compiler
 def test_every_channel_compiles_for_several_hosts():
     found = compiled("smoke", "v5e:4x4", "mesh.tensor=2", "staleness=1", "dtype=bfloat16")
-    assert (found["fits"], found["chips"], found["hosts"], found["basis"]) == (True, 16, 4, "compiled")
+    assert (found["fits"], found["chips"], found["hosts"], found["basis"]) == (True, 16, 4, BASIS)
     totals = [sum(parts.values()) for parts in found["bytes_by_phase"].values()]
     assert found["bytes_per_chip"] == max(totals)
     sample, update = (found["bytes_by_phase"][phase] for phase in ("sample", "update"))

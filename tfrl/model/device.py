@@ -49,7 +49,7 @@ def choices() -> Choices:
 def compiler_options() -> dict[str, str]:
     """For the `jax.jit` of a gradient."""
     options = {}
-    if _backend() == "cpu":
+    if jax.default_backend() == "cpu" and _backend() != "tpu":  # It stands in for a GPU's compiler too.
         if jax.__version_info__ < (0, 12):  # With remat, it would recompute all layers before it frees any.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
         if jax.__version_info__ < (0, 11):  # Eigen gets the products: YNNPACK runs attention's at one core's speed.

@@ -1,7 +1,9 @@
 """One table from the logical axes of arrays to the axes of a mesh. It serves weights, optimizer, batch and cache."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -21,18 +23,33 @@ AXES: dict[str, tuple[str, ...]] = {
     "vocab": ("tensor",),
 }
 _NAMES = ("data", "fsdp", "tensor")
+_host_size: ContextVar[int | None] = ContextVar("host_size", default=None)
+
+
+@contextlib.contextmanager
+def hosts_of(size: int | None) -> Iterator[None]:
+    """Takes this process's devices for those of hosts with `size` each, in order to compile for those."""
+    token = _host_size.set(size)
+    try:
+        yield
+    finally:
+        _host_size.reset(token)
+
+
+def _host_of(device: Any) -> int:
+    return device.id // size if (size := _host_size.get()) else device.process_index
 
 
 def make_mesh(shape: MeshShape, architecture: Architecture, devices: Sequence[Any]) -> Mesh:
     """Host by host, so that a row of a batch belongs to one host."""
-    devices = sorted(devices, key=lambda device: (device.process_index, device.id))
+    devices = sorted(devices, key=lambda device: (_host_of(device), device.id))
     fsdp = shape.fsdp or max(len(devices) // (shape.data * shape.tensor), 1)
     if shape.data * fsdp * shape.tensor != len(devices):
         raise InputError(
             f"mesh: data={shape.data}, fsdp={shape.fsdp} and tensor={shape.tensor} do not multiply to the number of "
             f"devices, which is {len(devices)}. With fsdp=0, it takes those that the other two leave"
         )
-    local = len(devices) // len({device.process_index for device in devices})
+    local = len(devices) // len({_host_of(device) for device in devices})
     if local % shape.tensor or architecture.kv_heads % shape.tensor:
         raise InputError(
             f"mesh.tensor is {shape.tensor}. It must divide both a host's {local} devices and the model's "
@@ -54,7 +71,7 @@ def of_host(mesh: Mesh, host: int) -> Mesh:
 
 
 def host_count(mesh: Mesh | None) -> int:
-    return len({device.process_index for device in mesh.devices.flat}) if mesh else 1
+    return len({_host_of(device) for device in mesh.devices.flat}) if mesh else 1
 
 
 def ways(mesh: Mesh | None, axis: str) -> int:

@@ -11,7 +11,7 @@ from tfrl.model.known import ARCHITECTURES
 from tfrl.model.transformer import Model, Weights
 from tfrl.report.progress import Progress
 from tfrl.run.compile.programs import Compiled, Programs, size
-from tfrl.run.compile.target import find_target
+from tfrl.run.compile.target import Target, find_target
 from tfrl.run.config import RunConfig
 from tfrl.sample.handover import needs_copy
 
@@ -27,7 +27,7 @@ class Fit:
     bytes_per_chip: int  # In the fullest phase.
     limit_bytes: int
     free: float  # The share of the limit.
-    basis: str  # "compiled"; "estimated" for a GPU; "lower bound" where the arrays alone do not fit.
+    basis: str  # "compiled"; "estimated" by the CPU's compiler; "lower bound" where the arrays alone do not fit.
     phase: str  # The fullest.
     bytes_by_phase: dict[str, dict[str, int]]
     advice: list[str]
@@ -37,6 +37,12 @@ def fit(config: RunConfig, topology: str) -> Fit:
     """Compiles the train step and the sampler for a topology. It reads no weights and no tasks."""
     configs.validate(config)
     target = find_target(topology)
+    # The CPU's compiler cannot take the TPU's kernel, so it gets the loops that a GPU does.
+    with sharding.hosts_of(target.host_size), device.compiling_for("gpu" if target.simulated else "tpu"):
+        return _fit(config, target)
+
+
+def _fit(config: RunConfig, target: Target) -> Fit:
     architecture = ARCHITECTURES.get(config.model) or hub.architecture_of(config.model, config.revision)
     # Most tokenizers have fewer ids than their model, and the rest are masked.
     model = Model(architecture, config.dtype, config.lora, architecture.vocab_size - 1)
@@ -44,16 +50,14 @@ def fit(config: RunConfig, topology: str) -> Fit:
         mesh = sharding.make_mesh(config.mesh or MeshShape(), architecture, target.devices)
         model = dataclasses.replace(model, mesh=mesh)
 
-    with device.compiling_for(target.backend):
-        programs, compiled = Programs(config, model, target.devices[0]), dict.fromkeys(_PROGRAMS, Compiled(0, 0))
-        phases, basis = _phases(config, model, programs, compiled), "lower bound"
-        if max(sum(parts.values()) for parts in phases.values()) <= target.limit_bytes:
-            with Progress(len(_PROGRAMS), label="compile") as progress:
-                for done, name in enumerate(_PROGRAMS, start=1):
-                    compiled[name] = getattr(programs, name)()
-                    progress.update(done)
-            phases = _phases(config, model, programs, compiled)
-            basis = "compiled" if target.backend == "tpu" else "estimated"
+    programs, compiled = Programs(config, model, target.devices[0]), dict.fromkeys(_PROGRAMS, Compiled(0, 0))
+    phases, basis = _phases(config, model, programs, compiled), "lower bound"
+    if max(sum(parts.values()) for parts in phases.values()) <= target.limit_bytes:
+        with Progress(len(_PROGRAMS), label="compile") as progress:
+            for done, name in enumerate(_PROGRAMS, start=1):
+                compiled[name] = getattr(programs, name)()
+                progress.update(done)
+        phases, basis = _phases(config, model, programs, compiled), "estimated" if target.simulated else "compiled"
 
     peak, phase = max((sum(parts.values()), name) for name, parts in phases.items())
     free, hosts = 1 - peak / target.limit_bytes, sharding.host_count(model.mesh)
