@@ -14,7 +14,11 @@ def run_on_devices(count, function, *arguments):
     module = Path(function.__code__.co_filename).relative_to(Path(__file__).parents[1]).with_suffix("")
     code = f"import {'.'.join(module.parts)} as m; m.{function.__name__}(*{arguments!r})"
     done = subprocess.run(
-        [sys.executable, "-c", code], env=simulated(count), cwd=Path(__file__).parents[1], capture_output=True, text=True
+        [sys.executable, "-c", code],
+        env=simulated(count),
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr[-6000:]
     assert "Involuntary full rematerialization" not in done.stderr

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +19,7 @@ _numbers = itertools.count()
 @pytest.fixture(scope="session")
 def emulator():
     port = free_port()
-    command = [sys.executable, "-m", "gcp_storage_emulator", "start", "--host=127.0.0.1", f"--port={port}"]
+    command = [sys.executable, Path(__file__).with_name("emulator.py"), "start", "--host=127.0.0.1", f"--port={port}"]
     with subprocess.Popen([*command, "--in-memory", "--quiet", "--default-bucket=tests"]) as server:
         try:
             deadline = time.monotonic() + 60

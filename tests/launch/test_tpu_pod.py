@@ -31,7 +31,8 @@ class Cloud:
         programs = {
             "gcloud": f'#!/bin/sh\nexec {sys.executable} -S {Path(__file__).with_name("stand_in.py")} "$@"',
             "sudo": '#!/bin/sh\necho "sudo $*" >> "$CLOUD/installed"',
-            "uv": '#!/bin/sh\necho "uv $*" >> "$CLOUD/installed"; mkdir -p venv/bin; cp "$CLOUD/bin/train" venv/bin/python',
+            "uv": '#!/bin/sh\necho "uv $*" >> "$CLOUD/installed"\n'
+            'mkdir -p venv/bin; cp "$CLOUD/bin/train" venv/bin/python',
             "train": TRAIN,
         }
         for name, text in programs.items():
@@ -39,7 +40,9 @@ class Cloud:
             (self.folder / "bin" / name).chmod(0o755)
 
     def start(self, *words):
-        return self._launch("tpu_pod.py", *words, CLOUD=str(self.folder), PATH=f"{self.folder}/bin:{os.environ['PATH']}")
+        return self._launch(
+            "tpu_pod.py", *words, CLOUD=str(self.folder), PATH=f"{self.folder}/bin:{os.environ['PATH']}"
+        )
 
     def finish(self, *words, status=0):
         return ended(self.start(*words), status)

@@ -27,7 +27,9 @@ def test_xmanager_runs_a_sweep_of_four_past_a_failure_and_tfrl_finds_it_finished
     output, errors = process.communicate()
     assert process.returncode == 0, errors
     result = json.loads(output)
-    assert (result["runs"], result["failed"]) == (5, 1) and "a file; that's missing" in str(*result["failures"].values())
+    assert (result["runs"], result["failed"]) == (5, 1) and "a file; that's missing" in str(
+        *result["failures"].values()
+    )
     assert "Over seeds" in (tmp_path / result["report"]).read_text()
     database = sqlite3.connect(tmp_path / ".xmanager" / "experiments.sqlite3")
     assert database.execute("select count(*) from work_unit").fetchone() == (5,)

@@ -23,7 +23,12 @@ def start():
     def start(workdirs, *overrides, second=()):
         address = f"127.0.0.1:{free_port()}"
         for index, workdir in enumerate(workdirs):
-            settings = [f"hosts.coordinator={address}", "hosts.count=2", f"hosts.index={index}", "hosts.lost_seconds=20"]
+            settings = [
+                f"hosts.coordinator={address}",
+                "hosts.count=2",
+                f"hosts.index={index}",
+                "hosts.lost_seconds=20",
+            ]
             settings += [*RAGGED, "mesh.tensor=2", *overrides, *(second if index else ())]
             command = [sys.executable, "-m", "tfrl", "train", "--recipe=smoke", f"--workdir={workdir}", "--json"]
             command += [f"--set={setting}" for setting in settings]

@@ -90,7 +90,9 @@ def test_a_project_is_sent_once_to_each_node(fleet, tmp_path, monkeypatch):
 
     (tmp_path / "big").write_text("project")
     sent, submit = [], Node.submit
-    monkeypatch.setattr(Node, "submit", lambda node, what, *rest: sent.append((node, what)) or submit(node, what, *rest))
+    monkeypatch.setattr(
+        Node, "submit", lambda node, what, *rest: sent.append((node, what)) or submit(node, what, *rest)
+    )
     boxes = [opened(fleet, {"own": b"x"}, Environment(folder=str(tmp_path))) for _ in range(2)]
     (tmp_path / "big").unlink()
     boxes += [opened(fleet, {"own": b"x"}, Environment(folder=str(tmp_path))) for _ in range(4)]
@@ -155,6 +157,7 @@ asyncio.run(main(choose_backend(SandboxConfig("ray"))))
         children = psutil.Process(process.pid).children(recursive=True)
         sockets = [one for child in children if child.is_running() for one in child.net_connections()]
         assert {one.laddr.ip.removeprefix("::ffff:") for one in sockets if one.status == "LISTEN"} == {"127.0.0.1"}
+        assert not [child for child in children if "dashboard/dashboard.py" in " ".join(child.cmdline())[:200]]
         process.communicate(b"\n")
     assert process.returncode == 0
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=30)[1])

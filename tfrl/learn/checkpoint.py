@@ -68,7 +68,7 @@ class Checkpoints:
             if hosts.index() == 0:
                 with contextlib.suppress(OSError, RunError):
                     shelf.clean(self._keep)
-            raise RunError(f"Cannot save the checkpoint {shelf.path(step)}: {error}") from error
+            raise RunError(f"Cannot save the checkpoint {shelf.path(step)}: {_brief(error)}") from error
 
     def restore(self, template: TrainState) -> TrainState | None:
         """The newest whole checkpoint, or None. Damaged ones are set aside with a warning.
@@ -157,11 +157,15 @@ def _load(path: Path, template: Any, consume: bool) -> Any:
         with _handler() as handler:
             loaded = handler.restore(epath.Path(path), args=args)
     except (OSError, ValueError) as error:
-        raise RunError(f"Cannot read the checkpoint {path}: {error}") from error
+        raise RunError(f"Cannot read the checkpoint {path}: {_brief(error)}") from error
     # Orbax commits every array to its device, for which JAX would compile each function anew.
     for name in unplaced:
         loaded[name] = jnp.array(np.asarray(loaded[name])).block_until_ready()
     return jax.tree.unflatten(jax.tree.structure(template), [loaded[name] for name in leaves])
+
+
+def _brief(error: Exception) -> str:
+    return str(error).partition(" [tensorstore_spec=")[0]
 
 
 def _is_placed(leaf: Any) -> bool:

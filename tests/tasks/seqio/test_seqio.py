@@ -11,7 +11,7 @@ from tests.devices import run_on_devices
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("seqio"), reason="needs the extra `seqio`")
 
-REGISTRY = '''
+REGISTRY = """
 from tfrl.tasks.seqio.library import import_seqio
 seqio, tf = import_seqio()
 from tfrl.tasks.repairs import Repairs
@@ -34,7 +34,7 @@ add("times", doubles, preprocessors=[lambda dataset: dataset.filter(lambda row: 
 add("junk", lambda split, shuffle_files, seed=None: tf.data.Dataset.from_tensor_slices({"text": ["hello"]}))
 register_tasks("repairs", Repairs(train=8, heldout=1))
 seqio.MixtureRegistry.add("mixed", [("times", 3), ("repairs", 1)])
-'''
+"""
 
 
 def use_both_ways(folder):

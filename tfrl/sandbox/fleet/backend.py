@@ -96,7 +96,9 @@ class Fleet:
                 if node is None:
                     break
                 try:
-                    return await node.ask("call", await self._programs.get((node, program)), dict(files), limits, request)
+                    return await node.ask(
+                        "call", await self._programs.get((node, program)), dict(files), limits, request
+                    )
                 except SandboxError as error:
                     failed[node] = error
         raise failed.popitem()[1]

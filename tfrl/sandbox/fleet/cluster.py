@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import time
+from unittest import mock
 
 import ray
 
@@ -30,7 +31,9 @@ def connect(address: str, wait_seconds: float, in_use: bool) -> None:
         options |= {"num_gpus": 0, "_node_ip_address": "127.0.0.1"}
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
-        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
+        # Even with the dashboard and the usage reports off, that server asks three clouds' metadata servers.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
     except Exception as error:
         raise RunError(f"Cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from error
     _connected = address
