@@ -51,7 +51,7 @@ setup(
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
         "ray": ["ray>=2.50,<3"],
-        "seqio": ["seqio>=0.0.20,<0.1"],
+        "seqio": ["seqio>=0.0.20,<0.1", "sentencepiece<0.2.2"],  # A later one needs a protobuf that XManager refuses.
         "xmanager": ["xmanager>=0.8,<0.9"],
         "lint": ["build>=1.2,<2", "import-linter>=2.3,<3", "mypy>=1.15,<3", "ruff>=0.12,<1"],
     },

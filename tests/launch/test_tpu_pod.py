@@ -1,6 +1,5 @@
 """The workers' real script runs, but `sudo` and `uv` only record their calls."""
 
-import ast
 import json
 import os
 import shlex
@@ -125,7 +124,7 @@ def test_every_command_and_flag_is_in_gclouds_own_reference(cloud):
     if not (sdk := os.environ.get("TFRL_GCLOUD_SDK")):
         pytest.skip("TFRL_GCLOUD_SDK names no Google Cloud CLI, whose table of commands is read and never run")
     table = next(Path(sdk).glob("**/data/cli/gcloud_completions.py")).read_text()
-    root = json.loads(table[table.index("{") :]) if "None" not in table else ast.literal_eval(table[table.index("{") :])
+    root = json.loads(table[table.index("{") :])
     for words in commands:
         known, node = dict(root["flags"]), root
         for word in words[:4]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,17 @@ from tests.servers import free_port
 
 # Ray then takes 127.0.0.1 for the machine's address, and reports to nobody.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+ON_LOOPBACK |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+# The command `ray`, but it lets a second node join though Ray is kept on loopback. It leaves out the head's API server,
+# which would ask metadata servers and tell Ray's makers that reports are off.
+_RAY = """
+import types
+from ray._private.node import Node
+Node.start_api_server = lambda *_, **__: None
+from ray.scripts import scripts
+scripts.ray_constants = types.SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+scripts.main()
+"""
 
 
 class Cluster:
@@ -22,9 +34,7 @@ class Cluster:
         self._folder, self._started, port = tempfile.mkdtemp(prefix="ray-"), [], free_port()
         self.address = f"127.0.0.1:{port}"
         head = ["--head", f"--port={port}", f"--temp-dir={self._folder}", "--include-dashboard=false"]
-        # Without this file in its home, a head asks metadata servers which cloud it is in.
-        Path(self._folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        self._start("--num-cpus=0", *head, HOME=self._folder)
+        self._start("--num-cpus=0", *head)
 
     def add_node(self):
         return self._start("--num-cpus=1", f"--address={self.address}")
@@ -42,12 +52,12 @@ class Cluster:
                 self.kill(process)
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _start(self, *flags, **variables):
-        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--node-ip-address=127.0.0.1"]
+    def _start(self, *flags):
+        command = [sys.executable, "-c", _RAY, "start", "--block", "--node-ip-address=127.0.0.1"]
         command += ["--num-gpus=0", f"--object-store-memory={80 << 20}", "--min-worker-port=0", "--max-worker-port=0"]
         command += ["--dashboard-agent-listen-port=0", *flags]
         log = Path(self._folder, f"{len(self._started)}.log")
-        variables |= ON_LOOPBACK | {"PYTHONUNBUFFERED": "1"}
+        variables = ON_LOOPBACK | {"PYTHONUNBUFFERED": "1"}
         with log.open("w") as output:
             process = subprocess.Popen(command, env=os.environ | variables, stdout=output, stderr=output)
         self._started.append(process)

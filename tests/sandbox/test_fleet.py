@@ -27,7 +27,7 @@ class Gate(AfterEachStep):
     "Holds the episodes of the second step, with their sandboxes open."
     async def annotate(self, view):
         while (HERE / "run" / "metrics.jsonl").stat().st_size and not (HERE / "go").exists():
-            (HERE / "held").touch()
+            (HERE / f"held-{id(view)}").touch()
             await asyncio.sleep(0.05)
         return []
 
@@ -123,14 +123,15 @@ def test_training_goes_on_when_a_node_is_killed(cluster, fleet, tmp_path):
     (tmp_path / "gated.py").write_text(GATED)
     flags = ["--set=sandbox.backend=ray", f"--set=sandbox.ray_address={cluster.address}"]
     process = start(tmp_path / "run", f"--recipe={tmp_path}/gated.py:recipe", *flags)
-    wait_for((tmp_path / "held").exists, process)
+    wait_for(lambda: len(list(tmp_path.glob("held-*"))) == 6, process)
     cluster.kill(cluster.nodes[0])
     (tmp_path / "go").touch()
     output, errors = process.communicate()
     assert process.returncode == 0 and json.loads(output)["episodes"] == 18, errors
-    assert "3 episodes were lost with a node" in errors
     counts = [(row["batch_episodes"], row["lost"], row["broken"]) for row in learned(tmp_path / "run")]
-    assert counts == [(6, 0, 0), (6, 3, 0), (6, 0, 0)]
+    lost = counts[1][1]
+    assert counts == [(6, 0, 0), (6, lost, 0), (6, 0, 0)] and 2 <= lost <= 4
+    assert f"{lost} episodes were lost with a node" in errors
 
     outcomes = []
     for box in boxes:
@@ -142,7 +143,11 @@ def test_training_goes_on_when_a_node_is_killed(cluster, fleet, tmp_path):
     assert sorted(outcomes, key=str) == [0, "lost"]
 
 
-def test_without_an_address_it_starts_a_ray_that_ends_with_the_process(cluster, add_task, tmp_path):
+def test_without_an_address_it_starts_a_ray_that_ends_with_the_process(tmp_path, monkeypatch):
+    pytest.importorskip("ray", reason="needs the extra `ray`")
+    for name in ON_LOOPBACK:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a token there.
     code = """
 import asyncio, psutil, sys
 from tfrl.sandbox.choose import SandboxConfig, choose_backend

@@ -27,6 +27,7 @@ def main() -> None:
         process.restart_with_huge_pages()
     elif sys.argv[1:2] == ["compile"]:
         os.environ["JAX_PLATFORMS"] = "cpu"  # It needs no device, and so takes none.
+    process.reserve_standard_output()
     sys.exit(run(sys.argv[1:]))
 
 

@@ -1,4 +1,4 @@
-"""Settings of the whole process that make JAX faster. A command may make them, where a library should not."""
+"""Settings of the whole process, most of them to make JAX faster. A command may make them, where a library should not."""
 
 import contextlib
 import os
@@ -28,6 +28,14 @@ def take_most_of_a_gpu() -> None:
     """JAX would leave a quarter of its memory unused. It must come before JAX is imported."""
     if "XLA_CLIENT_MEM_FRACTION" not in os.environ:
         os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", str(GPU_SHARE))
+
+
+def reserve_standard_output() -> None:
+    """Leaves it to `sys.stdout`. What native code prints, as JAX's collectives do, goes to standard error."""
+    with contextlib.suppress(OSError):
+        own = os.dup(1)
+        os.dup2(2, 1)
+        sys.stdout = os.fdopen(own, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
 
 
 def restart_with_huge_pages() -> None:

@@ -1,16 +1,19 @@
 """This process's one connection to Ray, which lasts until it ends or asks for another cluster."""
 
+import contextlib
 import logging
 import os
 import socket
 import time
+from collections.abc import Iterator
+from typing import Any
 from unittest import mock
 
 import ray
 
 from tfrl.errors import InputError, RunError
 
-_OBJECT_STORE_BYTES = 256 << 20  # Only messages pass through it.
+_STORE_BYTES = 256 << 20  # Only messages pass through it.
 _connected: str | None = None
 
 
@@ -25,18 +28,24 @@ def connect(address: str, wait_seconds: float, in_use: bool) -> None:
         ray.shutdown()
     if address:
         _await_head(address, wait_seconds)
-        options: dict[str, object] = {"address": address}
-    else:
-        options = {"address": "local", "include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
-        options |= {"num_gpus": 0, "_node_ip_address": "127.0.0.1"}
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
-        # Even with the dashboard and the usage reports off, that server asks three clouds' metadata servers.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
+        with contextlib.nullcontext({"address": address}) if address else _on_loopback() as options:
+            ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
     except Exception as error:
         raise RunError(f"Cannot {f'join Ray at {address}' if address else 'start Ray'}: {error}") from error
     _connected = address
+
+
+@contextlib.contextmanager
+def _on_loopback() -> Iterator[dict[str, Any]]:
+    """The options of a Ray that neither listens on the network nor calls out. Ray has no setting for either."""
+    os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")  # For its processes.
+    with (
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and the usage reports off, that server asks three clouds' metadata servers.
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield {"address": "local", "include_dashboard": False, "num_gpus": 0, "object_store_memory": _STORE_BYTES}
 
 
 def _await_head(address: str, seconds: float) -> None:
