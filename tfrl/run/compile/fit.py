@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from tfrl import config as configs
 from tfrl.model import device, hub, sharding
-from tfrl.model.config import MeshShape
+from tfrl.model.config import Dtype, MeshShape
 from tfrl.model.known import ARCHITECTURES
 from tfrl.model.transformer import Model, Weights
 from tfrl.report.progress import Progress
@@ -33,6 +34,13 @@ class Fit:
     advice: list[str]
 
 
+class _InFloat16(Model):
+    """The CPU's compiler keeps a float32 copy of every bfloat16 array. float16 has the same size, and is left alone."""
+
+    def __post_init__(self) -> None:
+        """It is only compiled, so a dtype that cannot train does no harm."""
+
+
 def fit(config: RunConfig, topology: str) -> Fit:
     """Compiles the train step and the sampler for a topology. It reads no weights and no tasks."""
     configs.validate(config)
@@ -46,6 +54,8 @@ def _fit(config: RunConfig, target: Target) -> Fit:
     architecture = ARCHITECTURES.get(config.model) or hub.architecture_of(config.model, config.revision)
     # Most tokenizers have fewer ids than their model, and the rest are masked.
     model = Model(architecture, config.dtype, config.lora, architecture.vocab_size - 1)
+    if target.simulated and config.dtype == "bfloat16":
+        model = _InFloat16(architecture, cast(Dtype, "float16"), model.lora, model.known_ids)
     if config.mesh or len(target.devices) > 1:
         mesh = sharding.make_mesh(config.mesh or MeshShape(), architecture, target.devices)
         model = dataclasses.replace(model, mesh=mesh)

@@ -19,6 +19,12 @@ from tfrl.run.config import RunConfig
 from tfrl.sample import forward, handover
 
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+# The program is never run, so its machine code may be slow. By default the CPU's compiler spends memory on concurrency.
+_ON_CPU = {
+    "xla_disable_hlo_passes": "change-op-data-type",
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 
 @dataclass(frozen=True)
@@ -70,13 +76,17 @@ class Programs:
 
 
 def size(shapes: Any) -> int:
-    placed = (leaf for leaf in jax.tree.leaves(shapes) if getattr(leaf, "sharding", None))
-    return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in placed)
+    return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in _on_devices(shapes))
+
+
+def _on_devices(shapes: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(shapes) if getattr(leaf, "sharding", None)]
 
 
 def _compile(function: Any, *arguments: Any) -> Compiled:
+    on_cpu = any(each.platform == "cpu" for leaf in _on_devices(arguments) for each in leaf.sharding.device_set)
     try:
-        memory = function.lower(*arguments).compile().memory_analysis()
+        memory = function.lower(*arguments).compile(_ON_CPU if on_cpu else None).memory_analysis()
     except jax.errors.JaxRuntimeError as error:
         if not (used := re.search(r"Used ([\d.]+)([KMGT]) of [\d.]+[KMGT] hbm", str(error))):
             raise RunError(f"the compiler failed: {str(error)[:1000]}") from error
