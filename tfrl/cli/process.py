@@ -1,4 +1,4 @@
-"""Settings of the whole process, most of them to make JAX faster. A command may make them, where a library should not."""
+"""Settings of the whole process, mostly to make JAX faster. A command may make them, where a library should not."""
 
 import contextlib
 import os

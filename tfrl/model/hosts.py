@@ -28,12 +28,15 @@ def join(hosts: Hosts) -> None:
     if jax.distributed.is_initialized():
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
-    named = {"coordinator_address": hosts.coordinator, "num_processes": hosts.count, "process_id": hosts.index}
+    named: dict[str, Any] = {}
+    if hosts.coordinator:
+        named = {"coordinator_address": hosts.coordinator, "num_processes": hosts.count, "process_id": hosts.index}
+        named["cluster_detection_method"] = "deactivate"
     if hosts.coordinator.rpartition(":")[0] in ("localhost", "127.0.0.1", "[::1]"):
         named["coordinator_bind_address"] = hosts.coordinator
     try:
         jax.distributed.initialize(
-            **(named | {"cluster_detection_method": "deactivate"} if hosts.coordinator else {}),
+            **named,
             heartbeat_timeout_seconds=hosts.lost_seconds,
             shutdown_timeout_seconds=hosts.lost_seconds,
         )

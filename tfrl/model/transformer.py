@@ -193,7 +193,8 @@ class _Linear(nn.Module):
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> list[Float[Array, "tokens _width"]]:
         """One output for each part."""
-        model, lora, kernel = self.model, self.model.lora, self.get_variable("params", "kernel")
+        model, lora = self.model, self.model.lora
+        kernel: Array = self.get_variable("params", "kernel")
         names, widths = zip(*self.projection.parts, strict=True)
         edges = list(itertools.accumulate(widths[:-1]))
         rows = "rows" if self.rows % sharding.ways(model.mesh, "rows") == 0 else None

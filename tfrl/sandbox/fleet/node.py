@@ -13,7 +13,8 @@ from tfrl.sandbox.fleet.worker import Worker
 from tfrl.sandbox.protocol import Environment, NodeLost, SandboxError
 
 # It reserves no core, so that several trainers can share a node. The trainer limits what is under way.
-_Actor: Any = ray.remote(num_cpus=0, max_restarts=0, max_concurrency=1 << 16, enable_task_events=False)(Worker)
+_OPTIONS: dict[str, Any] = {"num_cpus": 0, "max_restarts": 0, "max_concurrency": 1 << 16, "enable_task_events": False}
+_Actor: Any = ray.remote(**_OPTIONS)(Worker)
 
 
 class Node:
