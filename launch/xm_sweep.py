@@ -6,11 +6,11 @@ The folder is that of `tfrl sweep`, and either command resumes it.
 """
 
 import asyncio
-import contextlib
 import dataclasses
 import json
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -42,20 +42,21 @@ def main(words: list[str]) -> None:
         for run in plan(words[0], script.SET.value):
             print(shlex.join([sys.executable, *run.arguments(Path(workdir, "runs", run.name))]))
         return
-    with contextlib.redirect_stdout(sys.stderr):
-        result = run_sweep(words[0], workdir, script.SET.value, _launch)
-    print(json.dumps(dataclasses.asdict(result)))
+    output, sys.stdout = sys.stdout, sys.stderr  # XManager prints until the process ends.
+    print(json.dumps(dataclasses.asdict(run_sweep(words[0], workdir, script.SET.value, _launch))), file=output)
 
 
 def _launch(due: Sequence[Due], started: Callable[[Due], None], ended: Callable[[Due, int], None], stop: Stop) -> None:
     left = list(due)
 
-    async def train(experiment: xm.Experiment, python: xm.Executable, waiting: list[Due]) -> None:
+    async def train(experiment: xm.Experiment, nothing: xm.Executable, waiting: list[Due]) -> None:
         while waiting:
             started(run := waiting.pop(0))
+            # XManager starts a shell, and signals only that. So the shell becomes the run.
+            command = [xm.ShellSafeArg("&& exec"), sys.executable, *run.arguments]
             output = xm.ShellSafeArg(f">> {shlex.quote(str(run.log))} 2>&1")
             executor = xm_local.Local(experimental_stream_output=False)
-            unit = await experiment.add(xm.Job(python, executor, args=[*run.arguments, output]), args={"run": run.name})
+            unit = await experiment.add(xm.Job(nothing, executor, args=[*command, output]))
             try:
                 await unit.wait_until_complete()
                 ended(run, 0)
@@ -67,9 +68,9 @@ def _launch(due: Sequence[Due], started: Callable[[Due], None], ended: Callable[
     async def conduct() -> None:
         try:
             async with xm_local.create_experiment(_TITLE.value) as experiment:
-                [python] = experiment.package([xm.binary(xm_local.Local.Spec(), sys.executable)])
+                [nothing] = experiment.package([xm.binary(xm_local.Local.Spec(), shutil.which("true"))])
                 waiting = list(due)
-                await asyncio.gather(*(train(experiment, python, waiting) for _ in range(_PARALLEL.value)))
+                await asyncio.gather(*(train(experiment, nothing, waiting) for _ in range(_PARALLEL.value)))
         except RuntimeError:  # At its end an experiment raises for a run that failed, which is counted by then.
             if left:
                 raise

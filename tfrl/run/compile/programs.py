@@ -19,11 +19,11 @@ from tfrl.run.config import RunConfig
 from tfrl.sample import forward, handover
 
 _UNITS = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
-# The program is never run, so its machine code may be slow. By default the CPU's compiler spends memory on concurrency.
 _ON_CPU = {
-    "xla_disable_hlo_passes": "change-op-data-type",
-    "xla_backend_optimization_level": 0,
+    "xla_backend_optimization_level": 0,  # The machine code is never run.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # The first widens float16. The others drop the barriers that keep a layer from being recomputed too early.
+    "xla_disable_hlo_passes": "change-op-data-type,cse_barrier_expander,optimization-barrier-expander",
 }
 
 
