@@ -102,10 +102,14 @@ def _run(workers: Workers) -> None:
     _shape()  # A preemption is too late to find that a flag is missing.
     _pack(workers)  # Once, so that every attempt runs the same code.
     _bring_up(pod, first=True)
-    failures, joining = 0, True
+    failures, joining, begun = 0, True, False
     while True:
         try:
-            _attempt(workers, command, joining)
+            _begin(workers, command, joining, begun)
+            begun = True
+            if not script.DRY_RUN.value:
+                script.say("the run is under way, and goes on if this script ends. The same command watches it again")
+                _watch(workers)
             break
         except _Final:
             raise
@@ -149,7 +153,7 @@ def _pack(workers: Workers) -> None:
 
 def _bring_up(pod: Pod, first: bool) -> bool:
     """Waits until the pod is ready, and says whether it is a new one."""
-    (accelerator, runtime), requested, seen = _shape(), False, ""
+    (accelerator, runtime), requested, deleted, seen = _shape(), False, False, ""
     while True:
         try:
             state = pod.state()
@@ -165,37 +169,40 @@ def _bring_up(pod: Pod, first: bool) -> bool:
             return requested
         if state.name == "FAILED" and requested:
             raise _Final(f"the request for the pod failed: {state.cause or 'gcloud gives no cause'}")
-        if state.name == "MISSING" and not first:
+        if state.name == "MISSING" and not first and not deleted:
             raise _Final(f"the pod {pod.name} was deleted, so it is not requested again")
-        if state.dead:
-            pod.delete()
-        if state.dead or state.name == "MISSING":
-            pod.request(accelerator, runtime, _SPOT.value, _CREATE_FLAG.value)
-            requested = True
-        else:
+        try:
+            if state.dead:
+                deleted = True
+                pod.delete()
+            if state.dead or state.name == "MISSING":
+                pod.request(accelerator, runtime, _SPOT.value, _CREATE_FLAG.value)
+                requested, deleted = True, False
+            else:
+                time.sleep(_POLL.value)
+        except RunError as error:
+            if not deleted:
+                raise
+            script.say(f"{error}\nTrying again")  # The old pod's quota may not be free yet.
             time.sleep(_POLL.value)
         first = False
 
 
-def _attempt(workers: Workers, command: Sequence[str], joining: bool) -> None:
-    """Returns once the run is finished. While `joining`, one that is under way is only watched."""
+def _begin(workers: Workers, command: Sequence[str], joining: bool, begun: bool) -> None:
+    """While `joining`, a run that is under way is left alone. Until one has `begun`, a status is an earlier run's."""
     run = hashlib.sha256(shlex.join(command).encode(errors="surrogateescape")).hexdigest()[:12]
     workers.reach()
     statuses = workers.statuses()[0]
     under_way = {status.run for status in statuses if status.state == "running"}
     if under_way - {run}:
         raise InputError(f"a run with other flags is under way on {workers.pod.name}. End it with the command stop")
-    if not joining:
+    if begun:
         _check_restartable(statuses)
     if not (joining and under_way):
         workers.end()
         script.say("installing")
         workers.install(_EXTRAS.value, _SETUP.value)
         workers.start(run, command)
-    if script.DRY_RUN.value:
-        return
-    script.say("the run is under way, and goes on if this script ends. The same command watches it again")
-    _watch(workers)
 
 
 def _watch(workers: Workers) -> None:

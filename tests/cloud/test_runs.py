@@ -62,8 +62,10 @@ def test_a_run_trains_is_killed_resumes_and_exports_in_a_bucket(bucket, tmp_path
     local = hub.resolve(str(export(tmp_path / "run", tmp_path / "out")))
     assert hub.resolve(f"{bucket}/out").revision == local.revision
     assert hub.architecture_of(f"{bucket}/out") == hub.architecture_of(TINY)
-    with pytest.raises(InputError, match="holds other files"):
+    with pytest.raises(InputError, match="holds the model that training started from"):
         export(run, bucket / "model")
+    with pytest.raises(InputError, match="holds other files"):
+        export(run, run)
     assert evaluate(str(run), read_tasks(bucket / "tasks.jsonl")[:1], bucket / "eval")["episodes"] == 1
 
 

@@ -16,7 +16,10 @@ pod = cloud / "pod"
 preempted = (pod / "preempted").exists()
 homes = [pod / worker for worker in ("0", "1") if flags.get("worker", "all") in ("all", worker)]
 
-if verb == "create":
+if verb == "create" and (cloud / "no-quota").exists():
+    (cloud / "no-quota").unlink()
+    sys.exit("RESOURCE_EXHAUSTED")
+elif verb == "create":
     for home in homes:
         home.mkdir(parents=True)
     (pod / "name").write_text(arguments[0])

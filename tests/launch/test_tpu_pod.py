@@ -69,6 +69,7 @@ def cloud(tmp_path, launch):
 def test_a_run_is_installed_everywhere_and_resumes_on_a_new_pod_after_a_preemption(cloud):
     process = cloud.start(*RUN)
     wait_for(lambda: len(cloud.lines("trained")) == 2, process)
+    (cloud.folder / "no-quota").touch()
     (cloud.folder / "pod" / "preempted").touch()
     wait_for(lambda: len(cloud.lines("trained")) == 4, process)
     (cloud.folder / "verdict").write_text("0")
@@ -79,7 +80,8 @@ def test_a_run_is_installed_everywhere_and_resumes_on_a_new_pod_after_a_preempti
     assert (cloud.folder / "pod/1/tfrl-pod/source/tfrl/run/loop.py").exists()
     assert "it ended" in cloud.finish("logs", *POD, "--worker=1")
     cloud.finish("delete", *POD)
-    assert [verb for verb in cloud.verbs() if verb in ("create", "delete")] == ["create", "delete"] * 2
+    changes = [verb for verb in cloud.verbs() if verb in ("create", "delete")]
+    assert changes == ["create", "delete", "create", "create", "delete"]
     assert "there is no queued resource" in cloud.finish("delete", *POD, status=2)
 
 

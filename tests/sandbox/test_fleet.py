@@ -93,9 +93,14 @@ def test_a_project_is_sent_once_to_each_node(fleet, tmp_path, monkeypatch):
     monkeypatch.setattr(
         Node, "submit", lambda node, what, *rest: sent.append((node, what)) or submit(node, what, *rest)
     )
-    boxes = [opened(fleet, {"own": b"x"}, Environment(folder=str(tmp_path))) for _ in range(2)]
+
+    async def together():
+        environment = Environment(folder=str(tmp_path))
+        return await asyncio.gather(*(fleet.open({"own": b"x"}, Limits(), environment) for _ in range(4)))
+
+    boxes = list(map(Blocking, asyncio.run(together())))
     (tmp_path / "big").unlink()
-    boxes += [opened(fleet, {"own": b"x"}, Environment(folder=str(tmp_path))) for _ in range(4)]
+    boxes += [opened(fleet, {"own": b"x"}, Environment(folder=str(tmp_path))) for _ in range(2)]
     assert all(box.files() == {"big": b"project", "own": b"x"} for box in boxes)
     assert sorted(node.name for node, what in sent if what == "keep") == sorted(n.name for n in fleet.roster.nodes)
     assert [node.sandboxes for node in fleet.roster.nodes] == [3, 3]

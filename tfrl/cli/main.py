@@ -25,8 +25,8 @@ def main() -> None:
         process.keep_compilations()
         process.take_most_of_a_gpu()
         process.restart_with_huge_pages()
-    elif sys.argv[1:2] == ["compile"]:
-        os.environ["JAX_PLATFORMS"] = "cpu"  # It needs no device, and so takes none.
+    elif sys.argv[1:2] in (["compile"], ["export"]):
+        os.environ["JAX_PLATFORMS"] = "cpu"  # They need no accelerator, and so take none.
     process.reserve_standard_output()
     sys.exit(run(sys.argv[1:]))
 

@@ -59,7 +59,7 @@ def check(path: Path) -> None:
 def _beat(file: Path, owner: dict[str, Any], done: threading.Event) -> None:
     while not done.wait(_BEAT_SECONDS):
         with contextlib.suppress(InputError, RunError):
-            if (_read(file) or owner).get("token") != owner["token"]:
+            if (_read(file) or {}).get("token") != owner["token"]:
                 _lost.add(file.parent)
                 return
             objects.write(file, json.dumps(owner | {"beat": time.time()}).encode())

@@ -64,7 +64,9 @@ class Checkpoints:
                 with _handler() as handler:
                     ocp.Checkpointer(handler).save(draft / name, args=ocp.args.PyTreeSave(named_leaves(item)))
             hosts.first(commit)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        except hosts.HostLost:
+            raise
+        except Exception as error:  # Those of TensorStore, gcsfs and the system share no base.
             if hosts.index() == 0:
                 with contextlib.suppress(OSError, RunError):
                     shelf.clean(self._keep)

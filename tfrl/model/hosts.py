@@ -6,6 +6,7 @@ must come to the same meetings in the same order, from one thread.
 
 import itertools
 import json
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,6 +29,8 @@ def join(hosts: Hosts) -> None:
     if jax.distributed.is_initialized():
         return
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM for itself.
+    # Hosts compile their samplers apart, and only the first has a cache, so none may wait for another's GPU tuning.
+    os.environ["XLA_FLAGS"] = f"--xla_gpu_shard_autotuning=false {os.environ.get('XLA_FLAGS', '')}"
     named: dict[str, Any] = {}
     if hosts.coordinator:
         named = {"coordinator_address": hosts.coordinator, "num_processes": hosts.count, "process_id": hosts.index}

@@ -152,10 +152,16 @@ class _Transformer(nn.Module):
         tables = architecture.rope.tables(jnp.asarray(position), architecture.head_dim)
         x = jnp.asarray(self.get_variable("params", "embedding"))[tokens].astype(self.model.dtype)
         x = self.model.constrain(x, "rows", None, "features")
-        layer = nn.remat(_Layer) if remat else _Layer
+        trained = "lora" if self.model.lora else "params"
         # Unrolled: on a CPU, a scan copies each layer's weights for every token that is decoded.
         for index in range(architecture.layers):
-            x = layer(self.model, index, attend, name=f"layer_{index}")(x, tables)
+            layer, name = _Layer(self.model, index, attend, parent=None), f"layer_{index}"
+            own = {kind: variables[name] for kind, variables in self.variables.items()}
+            if remat:
+                # Its transpose finishes this layer's gradient before the next is recomputed. A compiler that put that
+                # off would hold the activations of many layers.
+                x, own[trained] = jax.lax.optimization_barrier((x, own[trained]))
+            x = (jax.checkpoint(layer.apply) if remat else layer.apply)(own, x, tables)
         return _rms_norm(x, self.get_variable("params", "norm"), architecture.norm_epsilon)
 
 

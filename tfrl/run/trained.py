@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import jax
+
 from tfrl import config as configs
 from tfrl import storage
 from tfrl.chat.template import Chat
@@ -19,7 +21,8 @@ _log = logging.getLogger(__name__)
 
 def describe_trained(workdir: Workdir) -> tuple[hub.Source, Model]:
     stored, pins = workdir.read_config(), workdir.read_pins()
-    source = hub.resolve(pins["model"], pins["revision"])
+    # The run may have been on another machine. The revision tells whether this is the same model.
+    source = hub.resolve(pins["model"] if storage.is_folder(pins["model"]) else stored["model"], pins["revision"])
     known_ids = Chat.load(source.folder, thinking="kept").vocab_size
     return source, hub.describe(source, dtype=stored["dtype"], lora=_lora(workdir), known_ids=known_ids)
 
@@ -33,7 +36,12 @@ def check_same_model(workdir: Workdir, source: hub.Source, model: Model) -> None
 
 def load_trained(workdir: Workdir, source: hub.Source, model: Model) -> Weights:
     """The weights of the newest whole checkpoint."""
-    trained, frozen = model.split(read_weights(source.folder, model))
+    if model.lora:
+        trained, frozen = model.split(read_weights(source.folder, model))
+    else:  # The checkpoint replaces every weight.
+        trained, frozen = jax.eval_shape(model.init, jax.random.key(0)), {}
+        if model.mesh:
+            trained = jax.tree.map(lambda leaf, where: leaf.update(sharding=where), trained, model.shardings(trained))
     _, params = restore_params(workdir.checkpoints, {"model": trained, "heads": {}})
     return model.merge(params["model"], frozen)
 
@@ -42,6 +50,8 @@ def export(workdir: str | Path, out: str | Path) -> Path:
     """Writes a run's newest checkpoint as a folder that transformers loads."""
     run, out = Workdir(workdir), storage.locate(out)
     source, model = describe_trained(run)
+    if str(out) == run.read_pins()["model"]:
+        raise InputError(f"Cannot export to {out}: it holds the model that training started from. Choose another.")
     folders.check_destination(source, out)
     folders.export(model, load_trained(run, source, model), source, out)
     thinking = run.read_config()["rollout"]["thinking"]

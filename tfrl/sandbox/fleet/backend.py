@@ -5,6 +5,7 @@ import atexit
 import dataclasses
 import logging
 import os
+import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
@@ -25,6 +26,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 
 _PROJECTS = 16  # Whose archives, and whose files, the trainer keeps at hand.
+_LACKS_SECONDS = 300.0  # A node may get an image later.
 _MANY = 100_000
 _TRIES = 3  # Nodes that may fail at the same work before its caller hears of it.
 _open: set[Roster] = set()
@@ -109,7 +111,8 @@ class Fleet:
             await self._checked.get(project_of(environment))
         failed: dict[Node, SandboxError] = {}
         while len(failed) < _TRIES:
-            lacking = {node: node.lacks[environment] for node in self.roster.nodes if environment in node.lacks}
+            known = [(node, *node.lacks[environment]) for node in self.roster.nodes if environment in node.lacks]
+            lacking = {node: cause for node, cause, until in known if time.monotonic() < until}
             node = await self.roster.pick({*failed, *lacking})
             if node is None and not failed:
                 node, cause = lacking.popitem()
@@ -124,7 +127,7 @@ class Fleet:
             except BaseException as error:
                 self.roster.leave(node)
                 if isinstance(error, InputError):
-                    node.lacks[environment] = str(error)
+                    node.lacks[environment] = str(error), time.monotonic() + _LACKS_SECONDS
                 elif isinstance(error, SandboxError):
                     failed[node] = error
                 else:

@@ -23,7 +23,7 @@ class Node:
         self.ready = False  # It has a backend that works.
         self.lost = ""  # Why it is of no more use.
         self.sandboxes = self.commands = 0  # Open, and under way. The roster counts them.
-        self.lacks: dict[Environment, str] = {}  # What it cannot run, with the cause.
+        self.lacks: dict[Environment, tuple[str, float]] = {}  # What it cannot run, why, and when to ask again.
         self._actor = _Actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(identity, soft=False)).remote()
         self._lock = threading.Lock()
         self._pending: dict[int, Future[Any]] = {}
