@@ -116,9 +116,9 @@ def place(shape: Sequence[int], sharding: NamedSharding, read: Callable[[Any], n
     return jax.make_array_from_callback(tuple(shape), sharding, read).block_until_ready()
 
 
-def on_host(x: jax.Array) -> np.ndarray:
+def on_host(x: jax.Array | np.ndarray) -> np.ndarray:
     """The whole array. If other hosts have parts of it, they must all call this."""
-    if x.is_fully_addressable or x.is_fully_replicated:
+    if not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated:
         return np.asarray(x)
     assert isinstance(x.sharding, NamedSharding)
     return np.asarray(jax.device_put(x, NamedSharding(x.sharding.mesh, PartitionSpec())))
