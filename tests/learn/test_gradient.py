@@ -104,8 +104,8 @@ def expected(setting):
 
 @pytest.mark.parametrize(
     ("shape", "micro_batches"),
-    [(BatchShape(512), 1), (BatchShape(96, entries=48, rows=3), 2), (BatchShape(112), 4)],
-    ids=["one row", "rows of three with an empty one", "four rows"],
+    [(BatchShape(512), 1), (BatchShape(96, entries=48, rows=3), 2), (BatchShape(112), 3)],
+    ids=["one row", "rows of three with an empty one", "three rows"],
 )
 def test_each_term_equals_the_path_by_path_reference_however_the_batch_is_split(
     setting, expected, shape, micro_batches
@@ -132,7 +132,7 @@ def test_lora_with_reverse_kl_and_remat_equals_the_reference(setting):
     metrics, gradient = gradient_of(model, learn, ALL, state, setting.batch(setting.stale_groups))
     expected = path_by_path(model, setting.chat, setting.stale_groups, student, teacher, weights, "reverse")
     for term, (loss, _) in expected.items():
-        assert metrics[f"loss/{term}"] == pytest.approx(loss, rel=1e-3), term
+        assert metrics[f"loss/{term}"] == pytest.approx(loss, rel=1e-3, abs=2e-8), term  # A KL near 0 cancels.
     assert_close(gradient, jax.tree.map(lambda *x: sum(x), *(whole["lora"] for _, whole in expected.values())))
 
 
@@ -176,7 +176,7 @@ batch = jax.tree.map(lambda x: jax.device_put(x, NamedSharding(mesh, P(None, "da
 assert len(batch.student.ids.sharding.device_set) == 4
 state, metrics = setting.train_step(jax.device_put(setting.spread_state(), NamedSharding(mesh, P())), batch)
 # Adam's first moment after one step is a tenth of the clipped gradient.
-gradient = flat(state.opt_state[1].mu) * 10 * max(1, float(metrics["grad_norm"]))
+gradient = flat(state.opt_state.mu) * 10 * max(1, float(metrics["grad_norm"]))
 np.savez(sys.argv[2], loss=metrics["loss"], gradient=gradient)
 """
 

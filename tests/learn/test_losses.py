@@ -49,6 +49,10 @@ class Unigram:
 
     vocab_size: int
     dtype: str = "float32"
+    mesh = None
+
+    def constrain(self, x, *axes):
+        return x
 
     @property
     def architecture(self):
