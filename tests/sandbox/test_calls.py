@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -294,7 +295,10 @@ def test_a_kill_from_outside_fails_one_call_at_most(backend, runners, sleepers, 
             running.result()
     assert not sleepers.alive()
     assert warm(backend, "print(1)").output == b"1\n"
-    os.waitid(os.P_PID, kill().pid, os.WEXITED | os.WNOWAIT)
+    outermost, deadline = kill(), time.monotonic() + 60
+    while not os.waitid(os.P_PID, outermost.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
     assert warm(backend, "print(2)").output == b"2\n"
 
 

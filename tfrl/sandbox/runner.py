@@ -53,7 +53,7 @@ def _fork_for_each_call() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     record = ctypes.create_string_buffer(256)  # A process, its status and its usage. No object is made of them.
     process, status, usage = ctypes.c_int.from_buffer(record), ctypes.byref(record, 4), ctypes.byref(record, 8)
-    wait, prctl = _libc.wait4, _libc.prctl
+    wait, prctl, parent = _libc.wait4, _libc.prctl, os.getpid()
     while os.fork():
         while True:
             process.value = wait(-1, status, 0, usage)
@@ -64,6 +64,8 @@ def _fork_for_each_call() -> None:
         warden.send(b"none")
     os.setsid()
     prctl(_PR_SET_PDEATHSIG, 9)
+    if os.getppid() != parent:  # It died before that took hold, and the warden sees so only once this socket closes.
+        os._exit(1)
     warden.send(b"ready %d" % os.getpid())
     _, attached, _, _ = warden.recvmsg(1, _socket.CMSG_SPACE(16))
     if not attached:
