@@ -39,6 +39,20 @@ def test_a_url_survives_pathlib(bucket):
     assert str(storage.locate(Path(f"{bucket}/run")) / "x") == f"{bucket}/run/x"
 
 
+def test_orbax_gets_gcsfs_though_tensorflow_is_installed_and_a_local_path_came_first(bucket, tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
+    code = f"""
+import os
+os.environ.pop("EPATH_USE_TF", None)
+from etils.epath import Path, gpath
+Path(".").exists()
+gpath._is_zonal_gcs_bucket = None  # So that a failure asks nobody.
+from tfrl import storage
+assert not storage.locate("{bucket}/nothing").exists()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
 def test_bad_places_are_refused_with_the_cause(bucket):
     with pytest.raises(InputError, match="no such bucket"), storage.lock("gs://missing/run"):
         pass

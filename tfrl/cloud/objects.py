@@ -84,8 +84,11 @@ def _prefix(folder: Path) -> str:
 def _configure() -> None:
     """For the clients that Orbax makes, too."""
     import fsspec
+    from etils.epath import gpath
 
-    os.environ.setdefault("EPATH_USE_TF", "0")  # Or Orbax goes through TensorFlow wherever that is installed.
+    # Or Orbax goes through TensorFlow wherever that is installed. etils decides at its first use of any path.
+    os.environ["EPATH_USE_TF"] = "0"
+    getattr(gpath._is_tf_installed, "cache_clear", lambda: None)()
     # Other hosts and TensorStore write too, so no listing stays true.
     settings: dict[str, Any] = {"use_listings_cache": False, "requests_timeout": _REQUEST_SECONDS}
     if host := os.environ.get("STORAGE_EMULATOR_HOST"):
