@@ -161,7 +161,8 @@ class _Transformer(nn.Module):
                 # Its transpose finishes this layer's gradient before the next is recomputed. A compiler that put that
                 # off would hold the activations of many layers.
                 x, own[trained] = jax.lax.optimization_barrier((x, own[trained]))
-            x = (jax.checkpoint(layer.apply) if remat else layer.apply)(own, x, tables)
+            apply: Any = jax.checkpoint(layer.apply) if remat else layer.apply
+            x = apply(own, x, tables)
         return _rms_norm(x, self.get_variable("params", "norm"), architecture.norm_epsilon)
 
 
