@@ -55,11 +55,6 @@ class Fleet:
             self.close()
             raise
 
-    @property
-    def workers(self) -> int:
-        """Commands that its nodes run at once."""
-        return sum(node.workers for node in self.roster.nodes)
-
     async def open(
         self, files: Mapping[str, bytes | None], limits: Limits, environment: Environment | None = None
     ) -> RemoteSandbox:
