@@ -15,6 +15,7 @@ setup(
     entry_points={"console_scripts": ["tfrl = tfrl.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1,<3",
+        "aiohttp>=3.10,<4",
         "coverage>=7.6,<8",
         "etils[epath]>=1.13,<2",
         "flax>=0.12,<0.14",
@@ -37,6 +38,7 @@ setup(
         "rich>=13,<16",
         "safetensors>=0.5,<1",
         "scipy>=1.13,<2",
+        "tantivy>=0.24,<1",
         "tensorboardX>=2.6,<3",
         "tokenizers>=0.21,<1",
         "unearth>=0.17,<1",
@@ -47,6 +49,10 @@ setup(
         "test": [
             "gcp-storage-emulator>=2026.7",
             "hypothesis>=6.100,<7",
+            "ipykernel>=6.29,<8",
+            "matplotlib>=3.8,<4",
+            "nbclient>=0.10,<1",
+            "openai>=2,<4",
             "pytest-xdist>=3.6,<4",
             "selenium>=4.20,<5",
             "setuptools>=70.1",
@@ -55,6 +61,7 @@ setup(
         "reference": ["torch>=2.9,<3", "transformers>=5,<6"],
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "mini": ["mini-swe-agent>=2.4,<3"],  # The harness of the example and of its test.
         "ray": ["ray>=2.50,<3"],
         "seqio": ["seqio>=0.0.20,<0.1", "sentencepiece<0.2.2"],  # A later one needs a protobuf that XManager refuses.
         "xmanager": ["xmanager>=0.8,<0.9"],

@@ -158,6 +158,12 @@ class Episode:
     demonstration: bool = False  # It follows the task's reference, and the policy had no part in it.
     revised: tuple[Step, ...] = ()  # Accepted retries of summaries. They come after the end, and nothing follows them.
     compactions: tuple[Compacted, ...] = ()  # For a task that has facts.
+    imported: bool = False  # It is another agent's trace.
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the policy played it."""
+        return not (self.demonstration or self.imported)
 
     @property
     def actions(self) -> int:

@@ -123,6 +123,25 @@ def lines(path: Path) -> Iterator[bytes]:
         yield from file
 
 
+def rows(path: str | Path, version: int, writer: str) -> Iterator[tuple[dict[str, Any], bytes, str]]:
+    """Of JSON Lines that `writer` wrote, in a format up to `version`. Each comes with its line and its place."""
+    number = 0
+    if not is_folder(path):
+        try:
+            for number, line in enumerate(lines(locate(path)), 1):
+                if line.strip():
+                    row = from_json(line, where := f"{path}, line {number}, which should be from `{writer}`,")
+                    if not isinstance(row, dict) or not isinstance(found := row.get("format_version"), int):
+                        raise InputError(f"{where} has no format_version")
+                    if found > version:
+                        raise InputError(f"{where} has format_version {found}. This tfrl reads {version}; upgrade it")
+                    yield row, line, f"{path}, line {number},"
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    if not number and read(path) is None:
+        raise InputError(f"there is no file {path}. Give one that `{writer}` wrote")
+
+
 def lines_backwards(path: Path) -> Iterator[tuple[bytes, int]]:
     """Each line that ends in a newline, last first, with the offset just after it. Reads only as far as asked."""
     try:

@@ -190,8 +190,10 @@ def _fence(script: str) -> str:
     return f"{fence}bash\n{script}\n{fence}"
 
 
-_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
-_JSON_FORM = f'{_OPEN}\n{{"name": "TOOL", "arguments": {{"NAME": "VALUE"}}}}\n{_CLOSE}'
+OPEN, CLOSE, PYTHON_TAG = "<tool_call>", "</tool_call>", "<|python_tag|>"
+_NOT_JSON = "The tool call is not valid JSON."
+_NO_CALL = "A tool call is a JSON object with a name and an object of arguments."
+_JSON_FORM = f'{OPEN}\n{{"name": "TOOL", "arguments": {{"NAME": "VALUE"}}}}\n{CLOSE}'
 
 
 @dataclass(frozen=True)
@@ -204,30 +206,41 @@ class JsonSyntax:
         return ""
 
     def parse(self, text: str, tools: Sequence[ToolSpec]) -> Call:
-        text = text.strip().removeprefix("<|python_tag|>").lstrip()
+        text = text.strip().removeprefix(PYTHON_TAG).lstrip()
         bare = text.startswith("{")
-        if not bare and _OPEN not in text:
+        if not bare and OPEN not in text:
             raise ParseError("Reply with exactly one tool call.")
-        body = text if bare else text.partition(_OPEN)[2].lstrip()
-        try:
-            # Decoding finds the object's end even where an argument holds the closing tag.
-            call, end = _DECODER.raw_decode(body)
-            arguments = call.get("arguments", call.get("parameters", {})) if isinstance(call, dict) else None
-            if isinstance(arguments, str):
-                arguments = _DECODER.decode(arguments)
-        except (ValueError, RecursionError):
-            raise ParseError("The tool call is not valid JSON.") from None
-        after = body[end:].strip()
-        if _OPEN in after or after.lstrip(";, \n").startswith("{"):
+        call, after = call_at(text if bare else text.partition(OPEN)[2].lstrip())
+        if OPEN in after or after.lstrip(";, \n").startswith("{"):
             raise ParseError("Make one tool call at a time.")
-        if not bare and not after.startswith(_CLOSE):
+        if not bare and not after.startswith(CLOSE):
             raise ParseError("Close the tool call's tag right after its JSON object.")
-        if not isinstance(arguments, dict) or not isinstance(call.get("name"), str):
-            raise ParseError("A tool call is a JSON object with a name and an object of arguments.")
-        return Call(call["name"], arguments)
+        return call
 
     def render(self, call: Call, tools: Sequence[ToolSpec]) -> str:
-        return f"{_OPEN}\n{json.dumps({'name': call.tool, 'arguments': call.args}, ensure_ascii=False)}\n{_CLOSE}"
+        return f"{OPEN}\n{json.dumps({'name': call.tool, 'arguments': call.args}, ensure_ascii=False)}\n{CLOSE}"
+
+
+def call_at(text: str) -> tuple[Call, str]:
+    """The JSON call that `text` starts with, and what follows. An argument may hold the closing tag."""
+    try:
+        call, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        raise ParseError(_NOT_JSON) from None
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        raise ParseError(_NO_CALL)
+    return Call(call["name"], arguments_of(call.get("arguments", call.get("parameters", {})))), text[end:].strip()
+
+
+def arguments_of(given: Any) -> dict[str, Any]:
+    """An object, or a string of JSON that holds one."""
+    try:
+        arguments = _DECODER.decode(given) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        raise ParseError(_NOT_JSON) from None
+    if not isinstance(arguments, dict):
+        raise ParseError(_NO_CALL)
+    return arguments
 
 
 def _finite(text: str) -> float:
@@ -251,9 +264,9 @@ def tool_schema(tool: ToolSpec) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def describe_tools(tools: Sequence[ToolSpec]) -> str:
+def describe_tools(tools: Sequence[dict[str, Any]]) -> str:
     """Instructions for `JsonSyntax`, for a model whose chat template knows nothing of tools."""
-    schemas = "\n".join(json.dumps(tool_schema(tool)["function"], ensure_ascii=False) for tool in tools)
+    schemas = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
     return f"Tools:\n{schemas}\n\nCall exactly one in each reply:\n{_JSON_FORM}"
 
 

@@ -4,6 +4,7 @@ A chat template is free to rewrite earlier turns, so it never sees a whole conve
 each later turn on its own. A context is those pieces, the ids that the model sampled, and the generation prompt.
 """
 
+import contextlib
 import functools
 import itertools
 from array import array
@@ -12,9 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from tfrl.chat.calls import split_calls
 from tfrl.chat.folder import ChatFiles, read_chat_files
-from tfrl.chat.syntax import describe_tools, tool_schema
-from tfrl.episode import Ids, Message, Parameter, ToolSpec
+from tfrl.chat.syntax import JsonSyntax, describe_tools, tool_schema
+from tfrl.episode import Call, Ids, Message, Parameter, ToolSpec
 from tfrl.errors import InputError
 
 Thinking = Literal["off", "kept", "stripped"]
@@ -24,17 +26,23 @@ _CACHED_TURNS = 16384
 # Stand-ins, by whose place in a template's output we learn what it puts around a message.
 _QUESTION, _REPLY, _FOLLOW_UP = "TfrlQuestion", "TfrlReply", "TfrlFollowUp"
 _EXCHANGE = (Message("user", _QUESTION), Message("assistant", _REPLY))
-_TOOL = ToolSpec("tfrl_tool", "A tool.", (Parameter("value"),))
+_NAME = "tfrl_tool"
+_TOOL = tool_schema(ToolSpec(_NAME, "A tool.", (Parameter("value"),)))
+
+Schema = dict[str, Any]
+"""A tool in OpenAI's form."""
 
 
 class Chat:
     """A model's tokenizer and chat template."""
 
-    def __init__(self, files: ChatFiles, tools: Sequence[ToolSpec], thinking: Thinking) -> None:
+    def __init__(
+        self, files: ChatFiles, tools: Sequence[Schema], thinking: Thinking, cached: int = _CACHED_TURNS
+    ) -> None:
         self._files, self._vocabulary = files, files.vocabulary
         self._tools, self._thinking = tuple(tools), thinking
         self._think, self._end_think = (self._vocabulary.control.get(name) for name in ("<think>", "</think>"))
-        self._knows_tools = _TOOL.name in self._render(_EXCHANGE[:1], tools=[_TOOL])
+        self._knows_tools = _NAME in self._render(_EXCHANGE[:1], tools=[_TOOL])
 
         question, prompted = self._render(_EXCHANGE[:1]), self._render(_EXCHANGE[:1], prompt=True)
         if not prompted.startswith(question) or prompted == question:
@@ -56,14 +64,14 @@ class Chat:
         self.stop_ids: frozenset[int] = files.eos_ids | {self._end_of_turn}
         self.vocab_size: int = self._vocabulary.size
         self.thinks: bool = self._think is not None
-        self._cached = functools.lru_cache(_CACHED_TURNS)(self._tokenize)
+        self._cached = functools.lru_cache(cached)(self._tokenize)
 
     @classmethod
     def load(cls, folder: Path, tools: Sequence[ToolSpec] = (), thinking: Thinking = "off") -> "Chat":
         """Reads a model's folder. Pass `tools` only for a syntax that is `native`."""
         if thinking not in get_args(Thinking):
             raise InputError(f"thinking is {thinking!r}. Use one of: {', '.join(get_args(Thinking))}.")
-        return cls(read_chat_files(Path(folder), with_tools=bool(tools)), tools, thinking)
+        return cls(read_chat_files(Path(folder), with_tools=bool(tools)), list(map(tool_schema, tools)), thinking)
 
     def encode(self, messages: Sequence[Message]) -> Ids:
         """The context for the next action, which ends in the generation prompt."""
@@ -95,6 +103,44 @@ class Chat:
         start = next((i for i, (a, b) in enumerate(zip(header, turn, strict=False)) if a != b), len(header))
         return history + turn, len(history) + start
 
+    def is_prompted(self, context: Ids) -> bool:
+        """Whether it ends in the generation prompt, so that turns can be inserted."""
+        return tuple(context[-len(self._prompt) :]) == self._prompt
+
+    def reply(self, content: str, calls: Sequence[Call] = ()) -> Message:
+        """A turn of the assistant's that it did not sample. Its calls get the model's own control tokens."""
+        if not calls:
+            return Message("assistant", content)
+        return Message("assistant", content, self._unthinking(self._calls_text(content, calls)))
+
+    def written(self, text: str) -> Message:
+        """As `reply`, for a text that spells its calls in `<tool_call>` tags."""
+        return self.reply(*split_calls(text))
+
+    def call_opening(self, name: str | None) -> Ids:
+        """The start of a reply that calls a tool, up to its arguments, or without `name` up to the tool's name."""
+        text = self._calls_text("", [Call(name or _NAME, {_QUESTION: ""})])
+        if name is None:
+            return self._unthinking(text.partition(_NAME)[0])
+        return self._unthinking(text.rpartition(_QUESTION)[0].removesuffix('{"').rstrip(" "))
+
+    def _unthinking(self, text: str) -> Ids:
+        end = (self._end_think,) if self._prompt_opens_thinking and self._end_think is not None else ()
+        return (*end, *self._vocabulary.encode(text))
+
+    def _calls_text(self, content: str, calls: Sequence[Call]) -> str:
+        """As the template writes them, if that can be read back."""
+        functions = [{"type": "function", "function": {"name": call.tool, "arguments": call.args}} for call in calls]
+        follow_up = Message("user", _FOLLOW_UP)
+        head, _, tail = self._render([*_EXCHANGE, follow_up]).partition(_REPLY)
+        with contextlib.suppress(InputError):  # Llama 3's refuses a second call.
+            whole = self._render([_EXCHANGE[0], Message("assistant", content), follow_up], calls=functions)
+            text = whole.removeprefix(head).removesuffix(tail)
+            if whole == head + text + tail and len(split_calls(text, [call.tool for call in calls])[1]) == len(calls):
+                return text
+        spelt = (JsonSyntax().render(Call(self._guard(call.tool), self._guard(call.args)), ()) for call in calls)
+        return "\n".join(filter(None, (self._guard(content), *spelt)))
+
     def decode(self, ids: Sequence[int]) -> str:
         """An action's text, with markers such as `<tool_call>` and without the stop token."""
         return self._vocabulary.decode(ids[:-1] if len(ids) and ids[-1] in self.stop_ids else ids)
@@ -112,7 +158,7 @@ class Chat:
         return ids[: ids.index(self._think)] if self._think in ids else ids
 
     def _history(self, context: Ids) -> Ids:
-        if tuple(context[-len(self._prompt) :]) != self._prompt:
+        if not self.is_prompted(context):
             raise ValueError("The context does not end in the generation prompt.")
         return tuple(context[: -len(self._prompt)])
 
@@ -160,10 +206,15 @@ class Chat:
             messages = [replace(message, role="user") if message.role == "tool" else message for message in messages]
         return self._render([*_EXCHANGE, *messages]).partition(_REPLY)[2].removeprefix(self._closing_text)
 
-    def _render(self, messages: Sequence[Message], tools: Sequence[ToolSpec] = (), prompt: bool = False) -> str:
+    def _render(
+        self, messages: Sequence[Message], tools: Sequence[Schema] = (), prompt: bool = False, calls: Sequence[Any] = ()
+    ) -> str:
+        """`calls` are those of the assistant's turn."""
+        extra = {"assistant": {"tool_calls": list(calls)}} if calls else {}
+        turns = [{"role": each.role, "content": each.content, **extra.get(each.role, {})} for each in messages]
         return self._files.render(
-            messages=[{"role": message.role, "content": self._guard(message.content)} for message in messages],
-            tools=[self._guard(tool_schema(tool)) for tool in tools] or None,
+            messages=self._guard(turns),
+            tools=self._guard(list(tools)) or None,
             documents=None,
             add_generation_prompt=prompt,
             enable_thinking=self._thinking != "off",
@@ -171,7 +222,9 @@ class Chat:
 
     def _guard(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._guard(item) for key, item in value.items()}
+            return {self._guard(key): self._guard(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._guard(item) for item in value]
         return self._vocabulary.guard(value) if isinstance(value, str) else value
 
     def _unsupported(self, cause: str) -> InputError:

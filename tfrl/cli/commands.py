@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from tfrl.cli import bench, environments, evaluate, tasks, traces
+from tfrl.cli import bench, environments, evaluate, serve, tasks, traces
 from tfrl.cli.command import RECIPE, Command, Result
 from tfrl.errors import InputError
 
@@ -87,6 +87,7 @@ COMMANDS = {
     **tasks.COMMANDS,
     **environments.COMMANDS,
     **traces.COMMANDS,
+    **serve.COMMANDS,
     "export": Command(
         "Writes a run's newest weights as a folder that transformers loads.",
         _export,

@@ -21,7 +21,7 @@ _ABSL_REMARK = ";\n"  # absl adds a second line to the help of a flag that may b
 
 def main() -> None:
     """The program. From Python, call `run`."""
-    if sys.argv[1:2] in (["train"], ["probe"], ["eval"], ["bench"], ["generations"]):
+    if sys.argv[1:2] in (["train"], ["probe"], ["eval"], ["bench"], ["generations"], ["serve"]):
         process.keep_compilations()
         process.take_most_of_a_gpu()
         process.restart_with_huge_pages()

@@ -79,7 +79,7 @@ def assign(episodes: Sequence[Episode], scores: Sequence[Scores], config: Credit
 
 
 def _by_value(episode: Episode, final: float, rewards: np.ndarray, scores: Scores, config: CreditConfig) -> Credit:
-    if episode.demonstration or not episode.steps:
+    if not episode.is_own or not episode.steps:
         return Credit(0.0, 0 * rewards)
     own = [step.index for step in episode.steps if step.span is not None or not step.summary]  # No frozen summary.
     rewards[own[-1]] += config.outcome * final

@@ -98,6 +98,7 @@ class _Builder:
             weights = self._weights(step, notes, share, on_policy=bool(action.logprobs))
             if "policy" in weights:
                 weights["policy"] += float(earned.steps[step.index])
+            weights["blameless"] = self._credit.blameless * (episode.imported and not (faults or step.unreliable))
             weights["imitate"] = self._credit.imitate * episode.demonstration
             weights["successes"] = self._credit.successes * unaided
             follow = bool(step.attempt and not faults and self._credit.follow)
@@ -106,6 +107,9 @@ class _Builder:
                 self.skipped_mastered += 1
             weights |= {term.name: term.weight(episode, step, notes, share) for term in self._credit.terms}
 
+            if faults and not self._chat.is_prompted(action.context):  # A request dictated how the action starts.
+                self.skipped_hints += 1
+                faults = []
             if faults and self._credit.distill and distilled < self._credit.distill_steps:
                 hinted = replace(action, hinted=self._chat.insert(action.context, self._credit.hints.messages(faults)))
                 if hinted.fits(self._shape):
@@ -117,6 +121,8 @@ class _Builder:
                 self.items.append(replace(action, weights=weights))
             if follow:
                 self._follow_hint(action, said[step.index, 0])
+            if self._credit.corrections:
+                self._correct(action, faults)
             if faults and self._credit.interleave:
                 self._predict_feedback(step, action, faults)
 
@@ -149,6 +155,11 @@ class _Builder:
         faults = [note for note in first if note.fault]
         context = self._chat.insert(action.context, self._credit.hints.messages(faults))
         self._add_branch(Continuation(context, action.targets, {"follow": self._credit.follow}))
+
+    def _correct(self, action: Continuation, faults: Sequence[Feedback]) -> None:
+        if suggestion := next((fault.suggestion for fault in faults if fault.suggestion), None):
+            ids, start = self._chat.aside(action.context, self._chat.written(suggestion))
+            self._add_branch(Continuation(ids[:start], ids[start:], {"corrections": self._credit.corrections}))
 
     def _predict_feedback(self, step: Step, action: Continuation, faults: Sequence[Feedback]) -> None:
         """Feedback that the episode saw merges with its path. Any other is a branch that no action sees."""

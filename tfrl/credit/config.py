@@ -10,7 +10,7 @@ from tfrl.episode import Episode, Feedback, Step
 from tfrl.errors import InputError
 
 HEADS = ("value", "outcome_model", "process_model")
-CROSS_ENTROPIES = ("interleave", "retry", "follow", "verified", "imitate", "successes")
+CROSS_ENTROPIES = ("interleave", "retry", "follow", "verified", "corrections", "blameless", "imitate", "successes")
 _BUILT_IN = ("policy", "reference_kl", "distill", *CROSS_ENTROPIES, *HEADS)
 _POLICY = ("outcome", "step_penalty", "step_bonus", "shaping", "outcome_model", "process_model")
 _WEIGHTS = (*_POLICY, *_BUILT_IN[1:])
@@ -50,6 +50,8 @@ class CreditConfig:
     # `follow` and `verified` leave out an action whose probability was above this, such as 0.9. That is the probability
     # at its sampling temperature, or at 1 if it was greedy, so a temperature between 0 and 1 leaves out more.
     mastered: float = 1.0
+    corrections: float = 0.0  # Cross-entropy on the action that feedback suggests, in place of the faulty one.
+    blameless: float = 0.0  # Cross-entropy on the steps of traces that no feedback faults.
     distill_steps: int = 3  # How many of an episode's faulty actions are distilled, from the first on.
     scale_advantage: bool = False  # Divide advantages by the group's deviation, or with `value` by the batch's.
     failed_reward: float = 0.0  # What a helped episode counts as: the lowest reward that a task gives.
@@ -58,7 +60,7 @@ class CreditConfig:
 
     # Baselines, which use no text.
     imitate: float = 0.0  # Cross-entropy on the run's `demonstrations`.
-    successes: float = 0.0  # Cross-entropy on episodes that the policy solved without help.
+    successes: float = 0.0  # Cross-entropy on episodes that were solved without help, and on solved traces.
     value: float = 0.0  # The loss of a value head. With it, GAE takes the place of the group's mean, which is PPO.
     shaping: float = 0.0  # Rewards for single steps, by rules of thumb.
     outcome_model: float = 0.0  # A reward at the end: a learned chance that the episode is solved.

@@ -13,10 +13,12 @@ from tfrl.learn.config import LearnConfig
 from tfrl.model.config import TINY
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.tools import Edit, Read, RunTests, Shell, Submit
-from tfrl.run.config import RunConfig
+from tfrl.run.config import RunConfig, Traces
 from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.repairs import Repairs
 
+_SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_LONG_ROWS = BatchShape(row_tokens=4096)
 # So small a model ignores a sentence of advice, but follows a worked exchange. This spells out the whole action.
 _SAY = HintFormat(spelt_out=("Say: ls", "ls", "Say: {suggestion}"))
 _REPAIR_TOOLS = (Shell(), Read(), Edit(), RunTests(), Submit())  # A repair writes no whole file.
@@ -25,7 +27,7 @@ _REPAIR_TOOLS = (Shell(), Read(), Edit(), RunTests(), Submit())  # A repair writ
 def quickstart() -> RunConfig:
     """SmolLM2-135M-Instruct learns to repair functions from retries with hints, on two cores."""
     return RunConfig(
-        model="HuggingFaceTB/SmolLM2-135M-Instruct",
+        model=_SMALL,
         tasks=Repairs(),
         steps=12,
         checkpoint_every=6,
@@ -77,6 +79,32 @@ def install() -> RunConfig:
         rollout=replace(config.rollout, tools=tools, max_steps=5),
         feedback=FeedbackConfig(annotators=ANNOTATORS),
         learn=replace(config.learn, updates=16, decay_steps=9),
+    )
+
+
+def offline() -> RunConfig:
+    """Trains on annotated traces in their own words, and needs no sandbox. Set `traces.path`."""
+    return RunConfig(
+        model=_SMALL,
+        traces=Traces(per_step=8, verbatim=True),
+        groups=0,
+        credit=CreditConfig(outcome=0.0, blameless=1.0, corrections=1.0),
+        batch=_LONG_ROWS,
+        learn=LearnConfig(learning_rate=5e-5, updates=8, warmup_steps=2, remat=True),
+    )
+
+
+def harness() -> RunConfig:
+    """For `tfrl serve`: GRPO on the outcomes that a harness posts, and its feedback on single steps."""
+    return RunConfig(
+        model=_SMALL,
+        steps=1000,
+        checkpoint_every=5,
+        rollout=RolloutConfig(sampling=Sampling(max_tokens=1024)),
+        sampler=SamplerConfig(context=8192, cache_tokens=24576),
+        credit=CreditConfig(step_penalty=0.2, verified=1.0, corrections=1.0),
+        batch=_LONG_ROWS,
+        learn=LearnConfig(remat=True),
     )
 
 

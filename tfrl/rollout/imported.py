@@ -1,7 +1,10 @@
-"""Gives tokens to an episode that the policy did not sample."""
+"""Gives tokens to an episode that the policy did not sample. They have no log-probabilities."""
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 
+from tfrl.chat.syntax import syntax_named
 from tfrl.chat.template import Chat
 from tfrl.episode import Episode, Message, Span
 from tfrl.rollout.config import RolloutConfig
@@ -10,10 +13,20 @@ from tfrl.tasks.task import Task
 
 
 def imported(episode: Episode, chat: Chat, config: RolloutConfig) -> Episode:
-    """An episode that is only text, with the tokens that the model would have had. They have no log-probabilities."""
-    context, log, steps = chat.encode(config.opening(Task(episode.task_id, episode.prompt))), SpanLog(), []
+    """With the tokens that the model would have had in a rollout."""
+    messages, native = config.opening(Task(episode.task_id, episode.prompt)), syntax_named(config.syntax).native
     for step in episode.steps:
-        ids, start = chat.aside(context, Message("assistant", step.action))
+        action = chat.written(step.action) if native else chat.reply(step.action)
+        messages += [action, Message(config.observation_role, step.observation)]
+    return tokenized(episode, chat, messages)
+
+
+def tokenized(episode: Episode, chat: Chat, messages: Sequence[Message]) -> Episode:
+    """Each of the assistant's messages is the action of one step."""
+    places = [*(place for place, message in enumerate(messages) if message.role == "assistant"), len(messages)]
+    context, log, steps = chat.encode(messages[: places[0]]), SpanLog(), []
+    for step, (place, end) in zip(episode.steps, itertools.pairwise(places), strict=True):
+        ids, start = chat.aside(context, messages[place])
         steps.append(dataclasses.replace(step, span=log.put(ids[:start], Span(ids[start:], None, "imported"))))
-        context = chat.extend(context, ids[start:], [Message(config.observation_role, step.observation)])
+        context = chat.insert(context, messages[place:end])
     return dataclasses.replace(episode, steps=tuple(steps), spans=tuple(log.spans))

@@ -65,12 +65,8 @@ class Shell:
             return Outcome("Error: a command cannot hold a NUL character.", "bad_arguments")
         # Through standard input, since the kernel limits the length of an argument.
         result = await workspace.sandbox.run(["bash", "-c", 'eval "$(cat)"'], stdin=layout.encode(args["command"]))
-        lines = [mask(result.output.decode("utf-8", "replace")).rstrip("\n")]
-        if result.limit:
-            lines.append(f"Error: the command was stopped at the {result.limit} limit.")
-        elif result.exit_status:
-            lines.append(f"Exit status {result.exit_status}.")
-        return Outcome("\n".join(filter(None, lines)) or "No output.", _status(result.limit), result.exit_status)
+        text = describe_command(result.output.decode("utf-8", "replace"), result.exit_status, result.limit)
+        return Outcome(text, _status(result.limit), result.exit_status)
 
 
 @dataclass(frozen=True)
@@ -143,6 +139,15 @@ class Submit:
 
 
 BUILT_IN: tuple[Tool, ...] = (Shell(), Read(), Edit(), Write(), RunTests(), Submit())
+
+
+def describe_command(output: str, exit_status: int | None, limit: Limit | None = None) -> str:
+    lines = [mask(output).rstrip("\n")]
+    if limit:
+        lines.append(f"Error: the command was stopped at the {limit} limit.")
+    elif exit_status:
+        lines.append(f"Exit status {exit_status}.")
+    return "\n".join(filter(None, lines)) or "No output."
 
 
 def describe_run(verdict: Verdict) -> str:

@@ -44,6 +44,7 @@ def _stats(samplers: Sequence[LocalSampler]) -> dict[str, float]:
 class Actor:
     def __init__(self, setup: Setup, stop: Stop) -> None:
         model, chat, config = sampling_model(setup.model, hosts.index()), setup.chat, setup.config.sampler
+        assert setup.service
         self._chat, self._service, self._stop = chat, setup.service, stop
         self._summarizer = setup.summarizer_weights()
         self._background = Background()

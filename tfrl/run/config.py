@@ -29,6 +29,19 @@ _AT_LEAST = {
     "keep_checkpoints": 1,
     "keep_episode_steps": 1,
 }
+_OFFLINE = ("blameless", "verified", "corrections", "distill", "interleave", "successes")
+
+
+@dataclass(frozen=True)
+class Traces:
+    path: str = ""  # A file that `tfrl annotate` wrote.
+    per_step: int = 32
+    # Keeps each trace's own system prompt, tools and results. Otherwise they become those of `rollout`.
+    verbatim: bool = False
+
+    def __post_init__(self) -> None:
+        if self.per_step < 1:
+            raise InputError(f"traces.per_step is {self.per_step}; it must be at least 1")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +49,8 @@ class RunConfig:
     derived: ClassVar[Mapping[str, str]] = {}  # In a subclass, the fields that it sets itself, each with what sets it.
 
     model: str  # A Hugging Face name or a folder.
-    tasks: str | TaskSource  # A string is the path of a task file.
+    tasks: str | TaskSource | None = None  # A string is the path of a task file.
+    traces: Traces | None = None  # Annotated traces to train on, beside any episodes that are played.
     steps: int = 100
     seed: int = 0
     checkpoint_every: int = 20
@@ -76,8 +90,10 @@ class RunConfig:
                 raise InputError(f"{name} is {getattr(self, name)}; it must be at least {least}")
         if self.seed >= 2**32:
             raise InputError(f"seed is {self.seed}; it must be under 2**32")
-        if not (self.groups or self.demonstrations):
-            raise InputError("groups is 0; it must be at least 1, unless there are demonstrations")
+        if not (self.groups or self.demonstrations or self.traces):
+            raise InputError("groups is 0; it must be at least 1, unless there are demonstrations or traces")
+        if self.traces and not (self.credit.terms or set(_OFFLINE) & set(self.credit.active)):
+            raise InputError(f"no term of the loss can train on traces. Give a weight to credit.{', '.join(_OFFLINE)}")
         if self.credit.imitate and not self.demonstrations:
             raise InputError("credit.imitate has nothing to train on. Set demonstrations to the number for each step")
         if not self.feedback.annotators and (self.demonstrations or self.credit.process_model):
@@ -91,7 +107,7 @@ class RunConfig:
 
     @property
     def episodes_per_step(self) -> int:
-        return self.groups * self.group_size + self.demonstrations
+        return self.groups * self.group_size + self.demonstrations + (self.traces.per_step if self.traces else 0)
 
     def is_reached(self, evaluation: Mapping[str, float] | None) -> bool:
         """Whether an evaluation's summary ends the run."""

@@ -43,7 +43,7 @@ def check_mostly_whole(outcomes: Sequence[Outcomes]) -> None:
 def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[str, float]) -> Tally:
     """`sampling` has the sampler's statistics, and `batch` those of `make_batch`."""
     whole = [episode for episode in collected.episodes if episode.ending != "broken"]
-    own = [episode for episode in whole if not episode.demonstration]
+    own = [episode for episode in whole if episode.is_own]
     actions = [step for episode in whole for step in (*episode.steps, *episode.rejected, *episode.revised)]
     first_attempts = [step for step in actions if step.attempt == 0]
     feedback = [piece for group in collected.groups for pieces in group.feedback for piece in pieces]
@@ -58,9 +58,7 @@ def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[st
     }
     for name, help in (("success", False), ("helped_success", True)):
         members = [episode for group in collected.groups if group.help == help for episode in group.episodes]
-        means[name] = [
-            episode.solved for episode in members if episode.ending != "broken" and not episode.demonstration
-        ]
+        means[name] = [episode.solved for episode in members if episode.ending != "broken" and episode.is_own]
     sums = {
         "batch_episodes": len(collected.episodes),
         "broken": len(collected.episodes) - len(whole),

@@ -1,14 +1,13 @@
 """The one training loop: collect, credit, update, record.
 
-With a `staleness` above 0, the episodes of later steps are under way while this step's are collected and learnt. Each
-host plays, packs and stores its own groups, and the first host writes all else.
+Each host plays, packs and stores its own groups, and the first host writes all else.
 """
 
 import contextlib
 import functools
 import logging
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,9 +30,9 @@ from tfrl.report.html import write_report
 from tfrl.report.progress import Progress
 from tfrl.report.tensorboard import Board
 from tfrl.run import figures, resume
-from tfrl.run.actor import Actor, Rollout
+from tfrl.run.actor import Actor
 from tfrl.run.critic import score_groups
-from tfrl.run.schedule import jobs_at
+from tfrl.run.feed import Fed, Feed, Playing, with_traces
 from tfrl.run.setup import Setup
 from tfrl.run.stop import Stop
 from tfrl.run.team import Team
@@ -49,14 +48,15 @@ _BYTES_FOR_RECORDS = 100 * 2**20
 class Run:
     """A run in a workdir whose lock the first host holds."""
 
-    def __init__(self, setup: Setup, workdir: Workdir, stop: Stop) -> None:
+    def __init__(self, setup: Setup, workdir: Workdir, stop: Stop, feed: Feed | None = None) -> None:
+        """Without a `feed`, it plays the tasks itself."""
         config, model = setup.config, setup.model
         self._setup, self._config, self._workdir, self._stop, self._team = setup, config, workdir, stop, Team()
-        self._actor = Actor(setup, stop)
+        self._actor = Actor(setup, stop) if setup.service else None
+        self._feed = feed or Playing(setup, self._actor, self._team)
         self._train_step = make_train_step(model, config.learn, config.credit)
         self._shape = host_shape(config.batch, model.mesh)
         self._checkpoints = Checkpoints(workdir.checkpoints, config.keep_checkpoints)
-        self._rollouts: deque[Rollout] = deque()  # Under way, from the next step on.
         self._warned: Counter[str] = Counter()
         self._board: Board | None = None
         self._next_report = 0.0
@@ -68,19 +68,16 @@ class Run:
         if self._recorded > config.steps:
             raise InputError(f"steps is {config.steps}, but {workdir.path} is already at step {self._recorded}")
 
-        def begin() -> None:
+        def begin() -> int:
             # The oldest checkpoint goes only once the newest is whole.
             to_come = 1 if self._recorded else config.keep_checkpoints + 1
             storage.require_space(workdir.path, to_come * state_bytes(self.state) + _BYTES_FOR_RECORDS)
             workdir.write_config(configs.to_json(config), pins)
             workdir.rewind(self._recorded)
+            return (workdir.last_metrics() or {}).get("episodes", 0)
 
-        self._team.first(begin)
+        self.episodes = self._team.first(begin)
         resume.check_shared(workdir, self._team)
-
-    @property
-    def episodes(self) -> int:
-        return self._recorded * self._config.episodes_per_step
 
     @property
     def step(self) -> int:
@@ -94,7 +91,9 @@ class Run:
                 self._board = stack.enter_context(contextlib.closing(Board(self._workdir.tensorboard, start)))
 
             team.first(open_board)
-            stack.callback(self._actor.close)
+            if self._actor:
+                stack.callback(self._actor.close)
+            self._feed.saved(start)
             progress = stack.enter_context(Progress(config.steps, start))
             try:
                 self._evaluate_if_due(progress)
@@ -102,7 +101,10 @@ class Run:
                     if config.stop_at and config.is_reached(team.first(self._newest_evaluation)):
                         break
                     team.each(self._stop.check)
-                    metrics = self._step(step)
+                    began = time.monotonic()
+                    if (fed := self._feed.take(step, self.sampler_weights)) is None:
+                        break
+                    metrics = self._step(step, fed, began)
                     on_step(metrics)
                     progress.update(step, **{name: metrics.get(name) for name in ("success", "helped_success", "loss")})
                     team.first(functools.partial(self._review, step, metrics))
@@ -121,11 +123,9 @@ class Run:
                     raise
                 raise RunError(f"{error}. Step {self._recorded} is saved, and the same command resumes it") from error
 
-    def _step(self, step: int) -> dict[str, float]:
-        config, shape, team, began = self._config, self._shape, self._team, time.monotonic()
-        self._start_rollouts(step)
-        rollout = self._rollouts.popleft()
-        collected = team.own(lambda: self._actor.finish(rollout))
+    def _step(self, step: int, fed: Fed, began: float) -> dict[str, float]:
+        config, shape, team = self._config, self._shape, self._team
+        collected = team.own(lambda: with_traces(fed.collected, self._setup, step)) if config.traces else fed.collected
         collected_at = time.monotonic()
 
         role = config.rollout.observation_role
@@ -134,7 +134,7 @@ class Run:
             lambda: make_batch(collected.groups, self._setup.chat, config.credit, shape, role, scores)
         )
         stats |= {"scored_tokens": scored_tokens} if scores else {}
-        tallies = team.each(lambda: figures.tally(collected, rollout.sampling(), stats))
+        tallies = team.each(lambda: figures.tally(collected, fed.sampling, stats))
         team.each(lambda: figures.check_mostly_whole([tally["outcomes"] for tally in tallies]))
         micro_batches = max(team.each(lambda: int(batch.micro_batches)))
         played = figures.step_figures(tallies, micro_batches * hosts.count() * shape.rows * shape.row_tokens)
@@ -142,9 +142,10 @@ class Run:
         packed_at = time.monotonic()
         self.state, learned = self._train_step(self.state, place_batch(part, self._setup.model.mesh))
 
+        episodes = self.episodes + int(played["batch_episodes"])
         metrics = {
-            "episodes": step * config.episodes_per_step,
-            "staleness": step - 1 - rollout.version,
+            "episodes": episodes,
+            "staleness": step - 1 - fed.version,
             **played,
             **{name: float(value) for name, value in learned.items()},
             "seconds/collect": collected_at - began,
@@ -154,7 +155,7 @@ class Run:
         }
         team.each(lambda: self._workdir.record_groups(step, collected.groups))
         team.first(lambda: self._workdir.record_metrics(step, metrics))
-        self._recorded = step
+        self._recorded, self.episodes = step, episodes
         for warning in figures.warnings(metrics, tallies):
             self._warned[warning] += 1
             if self._warned[warning].bit_count() == 1:  # The 1st time, the 2nd, the 4th, ...
@@ -162,7 +163,7 @@ class Run:
         return metrics
 
     def _score(self, groups: Sequence[Group]) -> tuple[list[list[Scores]], float]:
-        model, weights = sampling_model(self._setup.model, hosts.index()), self._sampler_weights()
+        model, weights = sampling_model(self._setup.model, hosts.index()), self.sampler_weights()
         heads = jax.tree.map(lambda leaf: np.asarray(leaf.addressable_data(0)), self.state.params["heads"])
         return self._team.own(lambda: score_groups(model, weights, heads, groups, self._config.batch))
 
@@ -175,16 +176,7 @@ class Run:
         if metrics["nonfinite_in_a_row"] >= _NONFINITE_IN_A_ROW:
             raise RunError(f"{_NONFINITE_IN_A_ROW} steps in a row had an update that was not finite")
 
-    def _start_rollouts(self, step: int) -> None:
-        """Starts, with the newest weights, the episodes of every step up to `staleness` ahead that has none yet."""
-        setup, config = self._setup, self._config
-        due = range(step + len(self._rollouts), min(step + config.staleness, config.steps) + 1)
-        weights = self._sampler_weights() if due else {}
-        for later in due:
-            jobs = jobs_at(later, setup.trainable, config, setup.tasks.weights)
-            self._rollouts.append(self._actor.start(weights, step - 1, jobs[hosts.share(len(jobs))]))
-
-    def _sampler_weights(self) -> Weights:
+    def sampler_weights(self) -> Weights:
         model, trained = self._setup.model, self.state.params["model"]
         trained = hand_over(model, trained, hosts.index()) if self._copies(trained) else trained
         return model.merge(trained, self._frozen or self.state.frozen)
@@ -197,11 +189,11 @@ class Run:
         step, every, tasks = self._recorded, self._config.eval_every, self._setup.tasks.heldout
         workdir, team = self._workdir, self._team
         due = step in (0, self._config.steps) or (every and step % every == 0)
-        if not due or not tasks or team.first(lambda: workdir.evaluation(step)):
+        if not due or not tasks or not (actor := self._actor) or team.first(lambda: workdir.evaluation(step)):
             return
         team.first(lambda: workdir.discard_heldout(step))
-        weights = self._sampler_weights()
-        episodes = team.own(lambda: self._actor.evaluate(weights, step, tasks[hosts.share(len(tasks))]))
+        weights = self.sampler_weights()
+        episodes = team.own(lambda: actor.evaluate(weights, step, tasks[hosts.share(len(tasks))]))
         outcomes = team.each(lambda: figures.outcomes_of(episodes))
         team.each(lambda: figures.check_mostly_whole(outcomes))
         summary = figures.evaluation_figures(tasks, outcomes)
@@ -219,6 +211,7 @@ class Run:
         if self._team.first(self._checkpoints.latest_step) != self._recorded:
             self._checkpoints.save(self._recorded, self.state)
             self._team.first(lambda: self._workdir.prune(self._recorded, self._config.keep_episode_steps))
+            self._feed.saved(self._recorded)
 
     def _refresh_report(self) -> None:
         """A report reads every step's metrics, so it is written only as often as takes a hundredth of the time."""

@@ -15,6 +15,8 @@ from tfrl.tasks.task import Split, Task
 
 def load_tasks(config: RunConfig) -> Split:
     """The run's tasks, checked."""
+    if config.tasks is None:
+        return Split((), ())
     source = TaskFile(config.tasks) if isinstance(config.tasks, str) else config.tasks
     try:
         split = source.load(config.seed)

@@ -7,7 +7,7 @@ from statistics import fmean
 
 from tfrl.chat.hint import HintFormat
 from tfrl.chat.template import Chat
-from tfrl.episode import Episode, Feedback, Ids, Message
+from tfrl.episode import Episode, Feedback, Ids
 from tfrl.errors import InputError
 from tfrl.learn.score import action_logprobs
 from tfrl.run.actor import Actor
@@ -34,6 +34,8 @@ def probe(config: RunConfig) -> ProbeResult:
     """Runs the first step's groups, with feedback but no help, and trains nothing."""
     if config.hosts:
         raise InputError("probe runs on one host. Give --set=hosts=null")
+    if not config.groups:
+        raise InputError("groups is 0, so there are no episodes to probe")
     setup, stop = prepare(config), Stop()
     model, weights = sampling_model(setup.model, 0), setup.initial_weights()
     if needs_copy(setup.model, weights):
@@ -73,5 +75,5 @@ def _right_actions(
         suggestion = next((piece.suggestion for piece in faults if piece.suggestion), None)
         if suggestion and step.span is not None:
             context = episode.context(step.span)
-            ids, start = chat.aside(context, Message("assistant", suggestion))
+            ids, start = chat.aside(context, chat.written(suggestion))
             yield context, chat.insert(context, hints.messages(faults)), ids[start:]

@@ -29,6 +29,7 @@ _EXECUTION = (
 _PINNED = {
     "tasks": "the content of tasks",
     "tasks_too_long": "which tasks fit batch.row_tokens",
+    "traces": "the content of traces.path",
     "init_from": "the weights in init_from",
 }
 
@@ -66,7 +67,7 @@ def starting_point(
         return init_state(setup.model, team.own(setup.initial_weights), config.learn, config.credit, consume=True)
 
     pins = _pins_of(setup)
-    team.agree("their tasks or their model's files", [pins["tasks"], pins["revision"]])
+    team.agree("their tasks or their model's files", [pins["tasks"], pins.get("traces"), pins["revision"]])
     # A checkpoint leaves out only a frozen base and a KL's reference. Without those, shapes are all that it needs.
     exists = team.first(workdir.exists)
     saved = exists and team.first(checkpoints.latest_step) is not None
@@ -93,6 +94,7 @@ def _pins_of(setup: Setup) -> dict[str, Any]:
         "revision": setup.source.revision,
         "tasks": digest([*setup.tasks.train, *setup.tasks.heldout]),
         "tasks_too_long": len(setup.tasks.train) - len(setup.trainable),
+        **({"traces": setup.traces.digest} if setup.traces else {}),
     }
 
 

@@ -20,8 +20,7 @@ def jobs_at(
         shares = np.array([weights[task.id] for task in tasks])
         drawn = np.random.default_rng([config.seed, 2, step]).choice(len(tasks), count, p=shares / shares.sum())
     else:
-        places = [divmod((step - 1) * count + group, len(tasks)) for group in range(count)]
-        drawn = np.array([_order(config.seed, epoch, len(tasks))[place] for epoch, place in places])
+        drawn = np.array(turn_of(step, count, len(tasks), config.seed))
     return [
         Job(tasks[index], (config.seed, step, group), config.group_size, config.help if helped[group] else None)
         if group < config.groups
@@ -30,6 +29,12 @@ def jobs_at(
     ]
 
 
-@functools.lru_cache(maxsize=2)
+def turn_of(step: int, count: int, among: int, seed: int) -> list[int]:
+    """The `count` items whose turn it is, in endless shuffled passes over `among`."""
+    places = [divmod((step - 1) * count + offset, among) for offset in range(count)]
+    return [int(_order(seed, epoch, among)[place]) for epoch, place in places]
+
+
+@functools.lru_cache(maxsize=4)
 def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)

@@ -22,6 +22,7 @@ from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.history import History
 from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
+from tfrl.run.offline import TraceSet
 from tfrl.run.preflight import load_tasks, working_backend
 from tfrl.run.trained import check_same_model, load_trained
 from tfrl.sample.config import SamplerConfig
@@ -42,8 +43,9 @@ class Setup:
     chat: Chat
     tasks: Split  # Whole, as the source gave them.
     trainable: Sequence[Task]  # The training tasks whose prompts fit.
-    service: RolloutService
+    service: RolloutService | None  # A run without tasks needs no sandbox.
     parent: Workdir | None  # Where the first weights come from, if not from the model.
+    traces: TraceSet | None = None
 
     def initial_weights(self) -> Weights:
         if self.parent:
@@ -58,13 +60,20 @@ class Setup:
         return hand_over(self.model, weights, hosts.index()) if needs_copy(self.model, weights) else weights
 
 
-def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
+def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False) -> Setup:
+    """A run that is `fed` gets its groups from a harness."""
     configs.validate(config)
     config.reward.check()
     tasks = load_tasks(config)
-    if not tasks.train:
+    if (config.groups or config.demonstrations) and not (tasks.train or fed):
+        if config.tasks is None:
+            raise InputError("tasks is not set. Set it, or get the episodes from your own harness with `tfrl serve`")
         raise InputError("tasks: none is left for training. Add tasks, or hold fewer out")
-    backend = working_backend(config.sandbox, [*tasks.train, *tasks.heldout])
+    traces = TraceSet(config.traces, config.rollout, tasks) if config.traces else None
+    service = None
+    if config.tasks is not None:
+        backend = working_backend(config.sandbox, [*tasks.train, *tasks.heldout])
+        service = RolloutService(backend, config.rollout, config.sandbox.limits, config.feedback, config.reward)
     source = hub.resolve(config.model, resumed.read_pins()["revision"] if resumed else config.revision)
     chat = load_chat(source.folder, config.rollout)
     model = hub.describe(source, dtype=config.dtype, lora=config.lora, known_ids=chat.vocab_size)
@@ -81,8 +90,7 @@ def prepare(config: RunConfig, resumed: Workdir | None = None) -> Setup:
         tasks.train, chat, config.rollout, limits | {"batch.row_tokens": config.batch.row_tokens}
     )
     tasks_that_fit(tasks.heldout, chat, config.rollout, limits)  # Those that do not fit count as unsolved.
-    service = RolloutService(backend, config.rollout, config.sandbox.limits, config.feedback, config.reward)
-    return Setup(config, source, model, chat, tasks, trainable, service, parent)
+    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces)
 
 
 def load_chat(folder: Path, rollout: RolloutConfig) -> Chat:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from tfrl.report.html import write_report
 from tfrl.run import resume
 from tfrl.run.config import RunConfig
 from tfrl.run.loop import Run
-from tfrl.run.setup import prepare
+from tfrl.run.setup import Setup, prepare
 from tfrl.run.stop import Stop
 from tfrl.run.team import Team
 from tfrl.workdir import Workdir
@@ -40,6 +41,28 @@ class TrainResult:
 def train(config: RunConfig, workdir: str | Path) -> TrainResult:
     """Starts a run in `workdir`, or resumes the one that is there. With `config.hosts`, every host calls this."""
     began, stop, team = time.monotonic(), Stop(hosts.alarm), Team()
+    with claimed(config, workdir) as (setup, folder), stop.listening():
+        run = Run(setup, folder, stop)
+        run.loop()
+        before, after = team.first(lambda: (folder.evaluation(0), folder.evaluation(run.step)))
+        return TrainResult(
+            steps=run.step,
+            episodes=run.episodes,
+            heldout_tasks=len(setup.tasks.heldout),
+            heldout_before=before["pass_at_1"] if before else None,
+            heldout_after=after["pass_at_1"] if after else None,
+            compaction_errors_before=(before or {}).get("compaction_errors"),
+            compaction_errors_after=(after or {}).get("compaction_errors"),
+            params_sha256=params_sha256(run.state),
+            report=team.first(lambda: str(write_report([folder.path]))),
+            seconds=time.monotonic() - began,
+        )
+
+
+@contextlib.contextmanager
+def claimed(config: RunConfig, workdir: str | Path, fed: bool = False) -> Iterator[tuple[Setup, Workdir]]:
+    """Checks the config, and holds the workdir's lock."""
+    team = Team()
     configs.validate(config)
     if config.hosts:
         hosts.join(config.hosts)
@@ -62,25 +85,10 @@ def train(config: RunConfig, workdir: str | Path) -> TrainResult:
 
         resuming = team.first(claim_to_resume)
         resume.check_shared(folder, team)
-        setup = team.own(lambda: prepare(config, folder if resuming else None))
+        setup = team.own(lambda: prepare(config, folder if resuming else None, fed))
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             team.first(claim_to_start)
-        stack.enter_context(stop.listening())
-        run = Run(setup, folder, stop)
-        run.loop()
-        before, after = team.first(lambda: (folder.evaluation(0), folder.evaluation(run.step)))
-        return TrainResult(
-            steps=run.step,
-            episodes=run.episodes,
-            heldout_tasks=len(setup.tasks.heldout),
-            heldout_before=before["pass_at_1"] if before else None,
-            heldout_after=after["pass_at_1"] if after else None,
-            compaction_errors_before=(before or {}).get("compaction_errors"),
-            compaction_errors_after=(after or {}).get("compaction_errors"),
-            params_sha256=params_sha256(run.state),
-            report=team.first(lambda: str(write_report([folder.path]))),
-            seconds=time.monotonic() - began,
-        )
+        yield setup, folder
 
 
 def _fingerprint(config: RunConfig) -> str:

@@ -1,13 +1,15 @@
 """A workdir's trained weights. It reads the stored config as plain data, and so imports no plug-in."""
 
+import dataclasses
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
 
 from tfrl import config as configs
 from tfrl import storage
-from tfrl.chat.template import Chat
+from tfrl.chat.template import Chat, Thinking
 from tfrl.credit.config import HEADS
 from tfrl.errors import InputError
 from tfrl.learn.checkpoint import restore_params
@@ -15,8 +17,10 @@ from tfrl.learn.heads import init_heads
 from tfrl.learn.state import params_shardings
 from tfrl.model import export as folders
 from tfrl.model import hub
+from tfrl.model.config import Dtype
 from tfrl.model.transformer import Lora, Model, Weights
 from tfrl.model.weights import read_weights
+from tfrl.run.evaluation.config import is_workdir
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -28,6 +32,25 @@ def describe_trained(workdir: Workdir) -> tuple[hub.Source, Model]:
     source = hub.resolve(pins["model"] if storage.is_folder(pins["model"]) else stored["model"], pins["revision"])
     known_ids = Chat.load(source.folder, thinking="kept").vocab_size
     return source, hub.describe(source, dtype=stored["dtype"], lora=_lora(workdir), known_ids=known_ids)
+
+
+def open_policy(
+    policy: str, dtype: Dtype, thinking: Thinking, revision: str | None = None
+) -> tuple[hub.Source, Model, Chat, Callable[[], Weights]]:
+    """A Hugging Face name, a folder or a workdir, with a function that loads its weights."""
+    workdir = Workdir(policy) if is_workdir(policy) else None
+    if workdir:
+        source, model = describe_trained(workdir)
+    else:
+        source = hub.resolve(policy, revision)
+        model = hub.describe(source)
+    chat = Chat.load(source.folder, thinking=thinking)
+    model = dataclasses.replace(model, dtype=dtype, known_ids=chat.vocab_size)
+
+    def load() -> Weights:
+        return load_trained(workdir, source, model) if workdir else hub.load(source, dtype=dtype)[1]
+
+    return source, model, chat, load
 
 
 def check_same_model(workdir: Workdir, source: hub.Source, model: Model) -> None:

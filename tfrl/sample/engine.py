@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import jax
@@ -41,6 +41,7 @@ class Request:
     key: Key
     limits: Sampling
     abandoned: bool = False  # Set, from any thread, when nobody waits for it any more.
+    on_token: Callable[["Request"], None] = lambda request: None
     path: list[int] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -73,8 +74,8 @@ class Engine:
         self._weights, self._version = weights, version
         self._cache = PrefixCache(self.cache_tokens)
 
-    def run(self, requests: Sequence[Request]) -> list[Sample]:
-        """The requests' samples, which do not depend on their order."""
+    def run(self, requests: Sequence[Request], more: Callable[[], Sequence[Request]] = tuple) -> list[Sample]:
+        """The requests' samples, which do not depend on their order. `more` gives others that join after a token."""
         if self._weights is None:
             raise RunError("The sampler has no weights. Call set_weights first, and again after release.")
         waiting = deque(
@@ -92,14 +93,17 @@ class Engine:
                 if live:
                     self._decode(live)
                     live = self._retire(live)
+                waiting.extend(more())
         except BaseException:
             # The pool may have been donated, or may hold less than the cache says.
             self._pool, self._cache = [], PrefixCache(self.cache_tokens)
             raise
-        return [
-            Sample(tuple(r.ids), tuple(r.logprobs), r.limits.temperature, self._version, self._stopped(r))
-            for r in requests
-        ]
+        return list(map(self.sample_of, requests))
+
+    def sample_of(self, request: Request) -> Sample:
+        """As far as it has got."""
+        temperature, stopped = request.limits.temperature, self._stopped(request)
+        return Sample(tuple(request.ids), tuple(request.logprobs), temperature, self._version, stopped)
 
     def _stopped(self, request: Request) -> bool:
         return bool(request.ids) and request.ids[-1] in self.stop_ids
@@ -112,6 +116,8 @@ class Engine:
             if promised + waiting[0].remaining + self._cache.cost(waiting[0].context) > self._cache.available:
                 break
             request = waiting.popleft()
+            if request.abandoned:
+                continue
             for token in request.context:
                 self._cache.extend(request.path, token)
             promised += request.remaining
@@ -179,6 +185,7 @@ class Engine:
                 )
             request.ids.append(token)
             request.logprobs.append(logprob)
+            request.on_token(request)
             if request.remaining and not self._stopped(request):
                 self._cache.extend(request.path, token)
         self.stats.decoded += len(served)

@@ -31,18 +31,9 @@ class LocalSampler:
     ) -> None:
         """`executor` runs the batches. By default, the event loop's does."""
         self._executor = executor
-        self.context_limit: int = min(config.context, model.architecture.max_positions)
-        self.stats = Stats()
-        self._vocab_size = model.architecture.vocab_size
-        self._engine = Engine(
-            model,
-            frozenset(stop_ids),
-            config.slots,
-            self.context_limit,
-            config.cache_tokens,
-            config.prefill_tokens,
-            self.stats,
-        )
+        self._engine = make_engine(model, config, stop_ids)
+        self.context_limit: int = self._engine.context
+        self.stats = self._engine.stats
         self._device = threading.Lock()
         self._queue: _Queue = []
         self._server: asyncio.Task[None] | None = None
@@ -59,13 +50,7 @@ class LocalSampler:
 
     async def sample(self, context: Sequence[int], key: Key, limits: Sampling) -> Sample:
         """Continues `context`. Raises `ContextOverflow` where not one token fits."""
-        room = self.context_limit - len(context)
-        if room < 1:
-            raise ContextOverflow(f"{len(context)} tokens leave no room in a context of {self.context_limit}.")
-        _check(context, key, limits, self._vocab_size)
-        limits = dataclasses.replace(limits, max_tokens=min(limits.max_tokens, room))
-        request = Request(tuple(map(int, context)), tuple(key), limits)
-
+        request = make_request(self._engine, context, key, limits)
         loop = asyncio.get_running_loop()
         if self._server is None or self._server.done() or self._server.get_loop() is not loop:
             self._queue = []
@@ -115,6 +100,22 @@ async def _settle(queue: _Queue) -> None:
         before = len(queue)
         await asyncio.sleep(0)
         quiet = quiet + 1 if len(queue) == before else 0
+
+
+def make_engine(model: Model, config: SamplerConfig, stop_ids: Iterable[int]) -> Engine:
+    context = min(config.context, model.architecture.max_positions)
+    return Engine(
+        model, frozenset(stop_ids), config.slots, context, config.cache_tokens, config.prefill_tokens, Stats()
+    )
+
+
+def make_request(engine: Engine, context: Sequence[int], key: Key, limits: Sampling) -> Request:
+    room = engine.context - len(context)
+    if room < 1:
+        raise ContextOverflow(f"{len(context)} tokens leave no room in a context of {engine.context}.")
+    _check(context, key, limits, engine.model.architecture.vocab_size)
+    limits = dataclasses.replace(limits, max_tokens=min(limits.max_tokens, room))
+    return Request(tuple(map(int, context)), tuple(key), limits)
 
 
 def _check(context: Sequence[int], key: Key, limits: Sampling, vocab_size: int) -> None:

@@ -16,8 +16,10 @@ def own_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any]:
         "trace": trace.name,
         "format": trace.recording.format,
         "prompt": trace.recording.prompt,
+        "solved": trace.recording.solved,
         "steps": trace.steps,
         "feedback": feedback,
+        **chat_row(trace, feedback),
     }
 
 

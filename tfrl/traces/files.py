@@ -17,6 +17,7 @@ _log = logging.getLogger(__name__)
 
 _LARGEST = 512 * 2**20  # Characters of one trace.
 _FORMATS = "SWE-agent, mini-swe-agent, Claude Code, Codex, ATIF, or a list of OpenAI's or Anthropic's messages"
+_OUTCOMES = ("solved", "resolved", "success")
 _LISTS = ("messages", "trajectory", "history", "input")
 
 
@@ -82,8 +83,14 @@ def _in_rows(rows: Iterator[Any], path: Path) -> Iterator[Recording]:
 
 
 def _in_document(document: Any) -> list[Recording]:
-    if not isinstance(document, dict):
-        return []
+    found = _read(document) if isinstance(document, dict) else []
+    for recording in found:
+        outcomes = (document.get(name) for name in _OUTCOMES)
+        recording.solved = next((bool(outcome) for outcome in outcomes if outcome in (0, 1)), None)
+    return found
+
+
+def _read(document: dict[str, Any]) -> list[Recording]:
     if atif.recognizes(document):
         return [atif.read(document)]
     if swe_agent.recognizes(document):

@@ -26,6 +26,7 @@ class Recording:
     prompt: str = ""
     system: str = ""
     folder: str = ""  # The working directory, where it is known.
+    solved: bool | None = None  # Where the file says.
     exchanges: list[Exchange] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)  # What could not be read.
 

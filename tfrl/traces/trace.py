@@ -35,7 +35,7 @@ def read_traces(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Iter
     """From files and folders, one at a time. What cannot be read of a trace is logged."""
     for name, recording in recordings(paths, but):
         recording = _masked(recording)
-        trace = Trace(mask(name), recording, _steps(recording))
+        trace = Trace(mask(name), recording, steps_of(recording))
         for loss in recording.losses:
             _log.warning("%s: left out %s", trace.name, mask(loss))
         yield trace
@@ -47,7 +47,7 @@ def _masked(recording: Recording) -> Recording:
     return dataclasses.replace(recording, prompt=prompt, system=system, folder=folder, exchanges=exchanges)
 
 
-def _steps(recording: Recording) -> tuple[Step, ...]:
+def steps_of(recording: Recording) -> tuple[Step, ...]:
     steps, workspace, spoke = list[Step](), Workspace(recording.folder), -1
     for index, exchange in enumerate(recording.exchanges):
         steps.append(step := _step(index, exchange, recording, workspace))

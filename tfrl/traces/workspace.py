@@ -4,6 +4,7 @@ import json
 import re
 
 from tfrl.episode import Call, Change
+from tfrl.traces import sed
 from tfrl.traces.calls import PATCHED_FILE, relative
 from tfrl.traces.recording import objects_of, unpacked
 
@@ -53,6 +54,8 @@ class Workspace:
     def _after_command(self, command: str, output: str, exit_status: int | None) -> tuple[Change, ...]:
         if not exit_status and (found := _HERE_DOCUMENT.fullmatch(command)) and (target := found[1] or found[4]):
             return self._set(relative(target, self._folder), found[5])
+        if not exit_status and (edit := sed.parse(command)) and (path := relative(edit.path, self._folder)):
+            return self._set(path, edit.applied(self._texts[path]) if path in self._texts else None)
         if exit_status == 0 and (found := _CAT.fullmatch(command)) and not _CUT.search(output):
             self._texts[relative(found[1], self._folder)] = output
         return self._anywhere(command) if _WRITES.search(command) else ()

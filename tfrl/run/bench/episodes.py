@@ -45,6 +45,8 @@ def bench_episodes(config: RunConfig) -> dict[str, Any]:
     last = before + config.steps
     steps, clock, stop, marks = last + config.staleness, Clock(), Stop(), []
     setup = prepare(replace(config, steps=steps, checkpoint_every=steps, keep_episode_steps=steps))
+    if setup.service is None:
+        raise InputError("tasks is not set, so there are no episodes to time")
     setup = replace(setup, tasks=replace(setup.tasks, heldout=()), service=timed(setup.service, clock))
     with tempfile.TemporaryDirectory(prefix="tfrl-bench-") as folder, meters.compilations() as compiled:
         workdir = Workdir(folder)

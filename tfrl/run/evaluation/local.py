@@ -1,7 +1,6 @@
 """A model that tfrl holds, as the policy of an evaluation."""
 
 import contextlib
-import dataclasses
 import hashlib
 from collections.abc import AsyncIterator, Sequence
 
@@ -12,31 +11,23 @@ from tfrl.chat.policy import ModelPolicy
 from tfrl.episode import Policy
 from tfrl.errors import InputError
 from tfrl.learn.state import named_leaves
-from tfrl.model import hub
 from tfrl.model.transformer import Weights
 from tfrl.model.weights import read_weights
 from tfrl.run.evaluation.config import EvalConfig, is_workdir
 from tfrl.run.evaluation.subject import Subject
 from tfrl.run.setup import context_limits, load_chat, tasks_that_fit
-from tfrl.run.trained import describe_trained, load_trained
+from tfrl.run.trained import open_policy
 from tfrl.sample.sampler import LocalSampler
 from tfrl.tasks.task import Task
-from tfrl.workdir import Workdir
 
 
 def local_subject(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Subject:
     if config.remote.model:
         raise InputError(f"--model names a model on a server, and the policy {policy} is no URL. Leave it out")
-    workdir = Workdir(policy) if is_workdir(policy) else None
-    if workdir:
-        source, model = describe_trained(workdir)
-    else:
-        source = hub.resolve(policy)
-        model = hub.describe(source)
-    chat = load_chat(source.folder, config.rollout)
-    model = dataclasses.replace(model, dtype=config.dtype, known_ids=chat.vocab_size)
+    source, model, _, load = open_policy(policy, config.dtype, config.rollout.thinking)
+    chat, workdir = load_chat(source.folder, config.rollout), is_workdir(policy)
     tasks_that_fit(tasks, chat, config.rollout, context_limits(model, config.sampler))  # The others are unsolved.
-    weights = load_trained(workdir, source, model) if workdir else hub.load(source, dtype=config.dtype)[1]
+    weights = load()
     untrained = read_weights(source.folder, model, 0) if workdir and config.rollout.compaction.is_frozen else None
 
     @contextlib.asynccontextmanager

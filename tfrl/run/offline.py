@@ -1,0 +1,105 @@
+"""Annotated traces as episodes to train on."""
+
+import dataclasses
+import hashlib
+import logging
+import zlib
+
+import msgspec
+
+from tfrl import storage
+from tfrl.chat.syntax import syntax_named
+from tfrl.chat.template import Chat
+from tfrl.chat.wire import WireMessage
+from tfrl.episode import Episode, Group, Message, Step
+from tfrl.errors import InputError
+from tfrl.feedback.annotator import View
+from tfrl.feedback.steps import misfit, ran, tool
+from tfrl.rollout.config import RolloutConfig
+from tfrl.rollout.execute import shorten
+from tfrl.rollout.imported import imported, tokenized
+from tfrl.rollout.tools import describe_command
+from tfrl.run.config import Traces
+from tfrl.tasks.task import Split
+from tfrl.traces.heldout import Heldout
+from tfrl.traces.notes import Note, read_notes
+
+_log = logging.getLogger(__name__)
+
+
+class TraceSet:
+    """It holds the rows compressed, and tokenizes each when its turn comes."""
+
+    def __init__(self, config: Traces, rollout: RolloutConfig, tasks: Split) -> None:
+        if not config.path:
+            raise InputError("traces.path is not set. Give the file that `tfrl annotate` wrote")
+        self._config, self._rollout = config, rollout
+        self._view = View("", (), rollout.specs, syntax_named(rollout.syntax))
+        self._rows: list[bytes] = []
+        trained = {task.prompt for task in tasks.train}  # A prompt that both sets have singles out no task.
+        heldout = Heldout([task for task in tasks.heldout if task.prompt not in trained])
+        digest, leaks, steps, unspelt = hashlib.sha256(), 0, 0, 0
+        for note, line in read_notes(config.path):
+            digest.update(line)
+            if heldout.has(note.trace, note.prompt):
+                leaks += 1
+            elif note.steps:
+                self._rows.append(zlib.compress(line, 1))
+                steps += len(note.steps)
+                unspelt += sum(map(self._is_foreign, note.steps))
+                if config.verbatim:
+                    _messages(note)
+        self.digest = digest.hexdigest()
+        if leaks:
+            _log.warning("%d traces are of held-out tasks, and are left out", leaks)
+        if steps == unspelt:
+            cause = "no step calls one of rollout.tools. Set traces.verbatim" if steps else "it holds no step"
+            raise InputError(f"there is nothing to train on in {config.path}: {cause}")
+        if unspelt:
+            _log.warning("%d of the traces' %d calls fit none of rollout.tools, and are not trained", unspelt, steps)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def group(self, index: int, chat: Chat) -> Group:
+        note = msgspec.convert(storage.from_json(zlib.decompress(self._rows[index]), self._config.path), Note)
+        if self._config.verbatim:
+            messages = [message.for_model(chat) for message in _messages(note)]
+            opening = [] if note.prompt else [Message("user", "")]
+            place = int(messages[0].role == "system")
+            episode = tokenized(note.episode, chat, [*messages[:place], *opening, *messages[place:]])
+        else:
+            episode = self._as_rollout(note.episode, chat)
+        return Group((episode,), (note.feedback,))
+
+    def _as_rollout(self, episode: Episode, chat: Chat) -> Episode:
+        """A call that the rollout's tools cannot make stays in the context, and is not trained."""
+        episode = dataclasses.replace(episode, steps=tuple(map(self._respelt, episode.steps)))
+        episode = imported(episode, chat, self._rollout)
+        steps = (dataclasses.replace(step, span=None) if self._is_foreign(step) else step for step in episode.steps)
+        return dataclasses.replace(episode, steps=tuple(steps))
+
+    def _respelt(self, step: Step) -> Step:
+        observation = step.observation
+        if tool(step) == "shell" and ran(step):
+            observation = describe_command(observation, step.exit_status)
+        observation = shorten(observation, self._rollout.observation_chars)
+        return dataclasses.replace(step, action=self._spelling(step) or step.action, observation=observation)
+
+    def _spelling(self, step: Step) -> str | None:
+        spec = next((spec for spec in self._rollout.specs if spec.name == tool(step)), None)
+        return self._view.spell(step.call) if spec and step.call and not misfit(step.call, spec) else None
+
+    def _is_foreign(self, step: Step) -> bool:
+        return not self._config.verbatim and step.call is not None and self._spelling(step) is None
+
+
+def _messages(note: Note) -> list[WireMessage]:
+    try:
+        messages = msgspec.convert(note.messages, list[WireMessage])
+    except msgspec.ValidationError as error:
+        raise InputError(f"the messages of the trace {note.trace} are damaged: {error}") from None
+    roles = [message.role for message in messages]
+    if roles.count("assistant") != len(note.steps) or (note.prompt and "user" not in roles[: roles.index("assistant")]):
+        raise InputError(f"the messages of the trace {note.trace} do not match its steps. Annotate it again")
+    return messages

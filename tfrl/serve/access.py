@@ -1,0 +1,62 @@
+"""Who may use the server."""
+
+import hmac
+import ipaddress
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from tfrl.errors import InputError
+from tfrl.serve.api import ApiError
+
+KEY_VARIABLE = "TFRL_API_KEY"
+
+
+@dataclass(frozen=True)
+class Listen:
+    port: int = 8000  # 0 takes a free one.
+    host: str = "127.0.0.1"  # Any but a loopback address needs a key.
+    api_key: str = field(default_factory=lambda: os.environ.get(KEY_VARIABLE, ""), repr=False)
+    request_mb: int = 8  # The largest body.
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.port < 2**16:
+            raise InputError(f"port is {self.port}; it must be from 0 to 65535")
+        if self.request_mb < 1:
+            raise InputError(f"request_mb is {self.request_mb}; it must be at least 1")
+        if not self.api_key and not _is_loopback(self.host):
+            raise InputError(f"others could reach a server on {self.host!r}. Give it a key in ${KEY_VARIABLE}")
+
+    def bind(self) -> socket.socket:
+        bound = socket.socket(socket.AF_INET6 if ":" in self.host else socket.AF_INET)
+        try:
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            bound.bind((self.host, self.port))
+        except OSError as error:
+            bound.close()
+            raise InputError(f"cannot listen on {self.host}, port {self.port}: {error.strerror}") from None
+        return bound
+
+    def admit(self, headers: Mapping[str, str]) -> None:
+        """Without a key it keeps out web pages, which can make a browser on this machine send requests."""
+        if self.api_key:
+            given, wanted = headers.get("Authorization", ""), f"Bearer {self.api_key}"
+            if not hmac.compare_digest(*(text.encode(errors="replace") for text in (given, wanted))):
+                raise ApiError(401, "Incorrect API key provided.", code="invalid_api_key")
+            return
+        for url in (f"//{headers.get('Host', 'localhost')}", headers.get("Origin", "//localhost")):
+            try:
+                local = _is_loopback(urlsplit(url).hostname or "")
+            except ValueError:
+                local = False
+            if not local:
+                raise ApiError(403, f"Without ${KEY_VARIABLE}, this server answers only to a loopback address.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

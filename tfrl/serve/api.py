@@ -1,0 +1,118 @@
+"""The requests that the server takes, and the shape of its errors."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from tfrl.chat.wire import WireMessage
+
+_T = TypeVar("_T")
+
+_Positive = Annotated[int, Meta(ge=1)]
+_Text = Annotated[str, Meta(min_length=1)]
+_DEEPEST = 64  # Of the JSON in a request. Templates recurse over a tool's schema.
+# To ignore one of these would give another answer than was asked for. Each has the values that ask for nothing.
+_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "logprobs": (False,),
+    "top_logprobs": (0,),
+    "logit_bias": ({},),
+    "frequency_penalty": (0,),
+    "presence_penalty": (0,),
+    "response_format": ({"type": "text"},),
+    "modalities": (["text"],),
+    "functions": ([],),
+}
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+class FunctionSpec(msgspec.Struct, omit_defaults=True):
+    name: Annotated[str, Meta(pattern=r"^[\w.-]{1,128}\Z")]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class Tool(msgspec.Struct):
+    type: Literal["function"]
+    function: FunctionSpec
+
+
+class StreamOptions(msgspec.Struct):
+    include_usage: bool | None = None
+
+
+class ChatRequest(msgspec.Struct):
+    messages: Annotated[list[WireMessage], Meta(min_length=1)]
+    model: str | None = None
+    max_tokens: _Positive | None = None
+    max_completion_tokens: _Positive | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    n: Annotated[int, Meta(ge=1, le=128)] | None = None
+    seed: int | None = None
+    stop: str | Annotated[list[Annotated[str, Meta(max_length=1000)]], Meta(max_length=16)] | None = None
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    tools: list[Tool] | None = None
+    tool_choice: Literal["none", "auto", "required"] | Tool | None = None
+    parallel_tool_calls: bool | None = None
+
+    @property
+    def stops(self) -> list[str]:
+        return list(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop or ()))
+
+    @property
+    def callable(self) -> list[str]:
+        """The names of the tools that the reply may call."""
+        return [] if self.tool_choice == "none" else [tool.function.name for tool in self.tools or ()]
+
+
+class Remark(msgspec.Struct, forbid_unknown_fields=True):
+    """A harness's own feedback."""
+
+    step: int | str  # A reply: its place in the episode from 0, or its id.
+    text: _Text
+    fault: bool = True
+    kind: _Text = "harness"
+    suggestion: str | None = None  # The whole reply that should have come.
+
+
+class Outcome(msgspec.Struct, forbid_unknown_fields=True):
+    task: Annotated[str, Meta(min_length=1, max_length=1000)]  # Episodes of one task are compared with each other.
+    reward: Annotated[float, Meta(ge=-1e6, le=1e6)]
+    solved: bool | None = None  # By default, whether the reward is at least 1.
+    feedback: list[Remark] = []
+
+
+def parse(body: bytes, kind: type[_T]) -> _T:
+    try:
+        data = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise ApiError(400, f"The body is not valid JSON: {error}") from None
+    if _is_deep(data):
+        raise ApiError(400, f"The body is nested more than {_DEEPEST} deep.")
+    for name, harmless in _UNSUPPORTED.items() if kind is ChatRequest and isinstance(data, dict) else ():
+        if data.get(name) not in (None, *harmless):
+            raise ApiError(400, f"This server does not support {name}. Leave it out.", name, "unsupported_parameter")
+    try:
+        return msgspec.convert(data, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        place = re.search(r"at `\$\.(.+)`$", str(error)) or re.search(r"field `(\w+)`$", str(error))
+        raise ApiError(400, str(error), place and place[1], "invalid_value") from None
+
+
+def _is_deep(data: Any) -> bool:
+    level = [data]
+    for _ in range(_DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = [item for items in inner for item in items]
+    return bool(level)

@@ -1,0 +1,169 @@
+"""From a request to the model's context, and from its replies to the API's objects."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tfrl.chat.folder import read_chat_files
+from tfrl.chat.template import Chat
+from tfrl.chat.wire import WireMessage
+from tfrl.episode import Ids, Message, Sampling
+from tfrl.errors import InputError
+from tfrl.rollout.config import RolloutConfig
+from tfrl.sample.stream import StreamingSampler
+from tfrl.serve.api import ApiError, ChatRequest, Tool
+from tfrl.serve.reply import Reply
+
+_TOOL_SETS = 8
+_CACHED_TURNS = 1024
+_CHARS_A_TOKEN = 64  # No real text has as many on average, so a longer one is refused before it is tokenized.
+_LEAST_TOP_P = 1e-9
+
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Completion:
+    request: ChatRequest
+    model: str
+    context: Ids
+    limits: Sampling
+    replies: list[Reply]
+    id: str = field(default_factory=lambda: f"chatcmpl-{secrets.token_hex(12)}")
+    created: int = field(default_factory=lambda: int(time.time()))
+
+    def whole(self) -> dict[str, Any]:
+        choices = [
+            _choice(index, reply.finish_reason, message=_message(reply.message))
+            for index, reply in enumerate(self.replies)
+        ]
+        return self._object("chat.completion", choices, self.usage())
+
+    def chunk(self, choices: list[dict[str, Any]], usage: dict[str, int] | None = None) -> dict[str, Any]:
+        return self._object("chat.completion.chunk", choices, usage)
+
+    def usage(self) -> dict[str, int]:
+        prompt, sampled = len(self.context), sum(len(reply.sample.ids) for reply in self.replies)
+        return {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}
+
+    def _object(self, kind: str, choices: list[dict[str, Any]], usage: dict[str, int] | None) -> dict[str, Any]:
+        versions = [reply.sample.version for reply in self.replies if reply.sample.ids]
+        named = {"id": self.id, "object": kind, "created": self.created, "model": self.model}
+        fingerprint = f"step-{min(versions)}" if versions else None
+        return {**named, "system_fingerprint": fingerprint, "choices": choices, "usage": usage}
+
+
+class Completer:
+    def __init__(self, name: str, folder: Path, config: RolloutConfig, sampler: StreamingSampler) -> None:
+        self.name, self.sampler, self._config = name, sampler, config
+        self._files = functools.cache(functools.partial(read_chat_files, folder))
+        self._chat = functools.lru_cache(_TOOL_SETS)(self._chat_with)
+        self._chat("[]")
+
+    async def prepare(self, request: ChatRequest, sampled: Mapping[int, Ids]) -> Completion:
+        """`sampled` has the tokens of the messages, by their place, that this model is known to have written."""
+        return await asyncio.to_thread(self._prepare, request, sampled)
+
+    async def run(self, completion: Completion, send: Send | None = None) -> None:
+        """Fills in the replies, and sends each piece as a chunk."""
+        seed = completion.request.seed
+        key = divmod(secrets.randbits(64) if seed is None else seed % 2**64, 2**32)
+
+        async def say(index: int, delta: dict[str, Any], finish_reason: str | None = None) -> None:
+            if send:
+                await send(completion.chunk([_choice(index, finish_reason, delta=delta)]))
+
+        async def one(index: int, reply: Reply) -> None:
+            await say(index, {"role": "assistant", "content": ""})
+            stream = self.sampler.stream(completion.context, (*key, index), completion.limits)
+            async with contextlib.aclosing(stream):
+                async for sample in stream:
+                    if piece := reply.take(sample):
+                        await say(index, {"content": piece})
+                    if reply.met_stop:
+                        break
+            if piece := reply.finish():
+                await say(index, {"content": piece})
+            for number, call in enumerate(_message(reply.message).get("tool_calls", ())):
+                await say(index, {"tool_calls": [{"index": number, **call}]})
+            await say(index, {}, reply.finish_reason)
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for index, reply in enumerate(completion.replies):
+                    tasks.create_task(one(index, reply))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    def _chat_with(self, tools: str) -> Chat:
+        schemas = json.loads(tools)
+        return Chat(self._files(bool(schemas)), schemas, self._config.thinking, _CACHED_TURNS)
+
+    def _prepare(self, request: ChatRequest, sampled: Mapping[int, Ids]) -> Completion:
+        roles, limit = [message.role for message in request.messages], self.sampler.context_limit
+        if "user" not in roles or "assistant" in roles[: roles.index("user")]:
+            raise ApiError(400, "The messages need one from the user, before any of the assistant's.", "messages")
+        tools = json.dumps(msgspec.to_builtins(request.tools or []))
+        if len(tools) + sum(map(_size, request.messages)) > _CHARS_A_TOKEN * limit:
+            raise _too_long(limit, "far more")
+        try:
+            chat = self._chat(tools)
+            messages = [
+                Message("assistant", message.text, sampled[place]) if place in sampled else message.for_model(chat)
+                for place, message in enumerate(request.messages)
+            ]
+            dictated = _dictated(chat, request)
+            context = (*chat.encode(messages), *dictated)
+        except InputError as error:
+            raise ApiError(400, str(error), "messages") from None
+        if len(context) >= limit:
+            raise _too_long(limit, str(len(context)))
+        default = self._config.sampling
+        limits = Sampling(
+            request.max_completion_tokens or request.max_tokens or default.max_tokens,
+            default.temperature if request.temperature is None else request.temperature,
+            default.top_p if request.top_p is None else max(request.top_p, _LEAST_TOP_P),
+        )
+        replies = [Reply(chat, request, dictated) for _ in range(request.n or 1)]
+        return Completion(request, self.name, context, limits, replies)
+
+
+def _dictated(chat: Chat, request: ChatRequest) -> Ids:
+    """Where a call is required, the reply is begun for the model."""
+    choice, names = request.tool_choice, request.callable
+    if isinstance(choice, Tool):
+        names = [name for name in names if name == choice.function.name]
+    elif choice != "required":
+        return ()
+    if not names:
+        raise ApiError(400, "tool_choice asks for a tool that is not among tools.", "tool_choice")
+    return chat.call_opening(names[0] if len(names) == 1 else None)
+
+
+def _size(message: WireMessage) -> int:
+    calls = (len(call.function.name) + len(call.function.arguments) + 1 for call in message.tool_calls or ())
+    return len(message.text) + sum(calls) + _CHARS_A_TOKEN
+
+
+def _too_long(limit: int, count: str) -> ApiError:
+    # Clients tell this error by its first words.
+    message = f"This model's maximum context length is {limit} tokens, and the messages have {count}."
+    return ApiError(400, f"{message} Shorten them, or raise sampler.context.", "messages", "context_length_exceeded")
+
+
+def _choice(index: int, finish_reason: str | None, **part: Any) -> dict[str, Any]:
+    return {"index": index, **part, "logprobs": None, "finish_reason": finish_reason}
+
+
+def _message(message: WireMessage) -> dict[str, Any]:
+    calls = [{"type": "function", **msgspec.to_builtins(call)} for call in message.tool_calls or ()]
+    return {"role": "assistant", "content": message.content, "refusal": None} | ({"tool_calls": calls} if calls else {})
