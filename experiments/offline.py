@@ -17,14 +17,14 @@ from absl import app, flags
 from pages import fill, table
 from results_file import FOLDER, Results
 from scripted import Plan, as_mini_swe_agent, play, shell
-from shell_repairs import TEST, sed
+from shell_repairs import TEST, QuickShell, sed
 
 from tfrl.cli import process
 from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.episode import Call, Sampling
 from tfrl.learn.config import LearnConfig
 from tfrl.rollout.config import RolloutConfig
-from tfrl.rollout.tools import Shell, Submit
+from tfrl.rollout.tools import Submit
 from tfrl.run.annotate import annotate
 from tfrl.run.config import RunConfig, Traces
 from tfrl.sample.config import SamplerConfig
@@ -87,7 +87,7 @@ def recipe(folder: Path, arm: str, seed: int) -> RunConfig:
         rollout=RolloutConfig(
             system="Reply with one command.",
             syntax="line",
-            tools=(Shell(), Submit()),
+            tools=(QuickShell(), Submit()),
             max_steps=6,
             sampling=Sampling(max_tokens=28),
         ),

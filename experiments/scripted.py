@@ -5,13 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from shell_repairs import SUBMIT, fenced
+from shell_repairs import SUBMIT, QuickShell, fenced
 
 from tfrl.chat.syntax import syntax_named
 from tfrl.episode import Action, Call, Episode, Group, Key, Message, Sampling, Step
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.service import Job, RolloutService
+from tfrl.rollout.tools import Edit, Read, Submit, Write
 from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks.task import Task
@@ -33,7 +34,7 @@ class _Agent:
 
 
 def play(tasks: Sequence[Task], plans: Sequence[Plan], feedback: FeedbackConfig | None = None) -> tuple[Group, ...]:
-    config = RolloutConfig(syntax="json", episodes_at_once=4)
+    config = RolloutConfig(syntax="json", tools=(QuickShell(), Read(), Edit(), Write(), Submit()), episodes_at_once=4)
     service = RolloutService(choose_backend(SandboxConfig()), config, Limits(cpu_seconds=3), feedback)
     jobs = [Job(task, (0, 0, index)) for index, task in enumerate(tasks)]
     return asyncio.run(service.collect(_Agent(plans), jobs)).groups
@@ -46,7 +47,10 @@ def _output(step: Step) -> str:
 
 def as_mini_swe_agent(episode: Episode) -> dict[str, Any]:
     """Of an episode with only shell commands."""
-    messages = [{"role": "system", "content": "Reply with one bash block."}, {"role": "user", "content": episode.prompt}]
+    messages = [
+        {"role": "system", "content": "Reply with one bash block."},
+        {"role": "user", "content": episode.prompt},
+    ]
     for step in episode.steps:
         if step.call is None:
             said, result = step.action, "Please always provide EXACTLY ONE action in triple backticks, found 0 actions."

@@ -2,11 +2,22 @@
 
 import re
 import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tfrl.feedback import diffs
+from tfrl.rollout.tools import Outcome, Shell, Workspace
 
 TEST = "python -m pytest -q --tb=short"
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+
+
+@dataclass(frozen=True)
+class QuickShell(Shell):
+    """pytest starts without the plug-ins that happen to be installed, which take most of its time."""
+
+    async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
+        return await super().run({"command": f"export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1; {args['command']}"}, workspace)
 
 
 def sed(path: str, before: str, after: str) -> str | None:

@@ -28,6 +28,10 @@ def _eval(given: flags.FlagValues, _: Sequence[str]) -> Result:
     else:
         config = EvalConfig.of_run(load_recipe(given.recipe)) if given.recipe else EvalConfig.of_policy(given.policy)
         tasks = read_tasks(given.tasks)
+    if given.lessons:
+        from tfrl.run.lessons import taught
+
+        tasks = taught(tasks, given.lessons)
     flagged = [f"{field}={given[flag].value}" for flag, field in _FIELDS.items() if given[flag].present]
     return evaluate(given.policy, tasks, given.out, override(config, [*own, *flagged]))
 
@@ -46,6 +50,7 @@ COMMANDS = {
             "samples": "Episodes a task. By default 1.",
             "temperature": "By default 0 for one sample, and for more, rollout.sampling.temperature.",
             "seed": "Of the sampling. By default 0.",
+            "lessons": "A file that `tfrl lessons` wrote. Each prompt gets the three that fit it best.",
             "model": "For a URL: by default, the one model that it lists. The key is read from $OPENAI_API_KEY.",
         },
         overrides=True,

@@ -1,10 +1,10 @@
-"""The command that annotates other agents' traces."""
+"""The commands that learn from past episodes without training: annotations and lessons."""
 
 from collections.abc import Sequence
 
 from absl import flags
 
-from tfrl.cli.command import Command, Result
+from tfrl.cli.command import Command, Result, whole_number
 
 
 def _annotate(given: flags.FlagValues, traces: Sequence[str]) -> Result:
@@ -13,6 +13,19 @@ def _annotate(given: flags.FlagValues, traces: Sequence[str]) -> Result:
 
     result = annotate(traces, given.out, override(AnnotateConfig(), given.set), given.judge, given.chat)
     return result if given.json else result | {"feedback": len(result["feedback"])}
+
+
+def _lessons(given: flags.FlagValues, sources: Sequence[str]) -> Result:
+    from tfrl.run.lessons import gather
+
+    return gather(sources, given.out)
+
+
+def _recall(given: flags.FlagValues, _: Sequence[str]) -> Result:
+    from tfrl.run.lessons import recall
+
+    result = recall(given.lessons, given.prompt, whole_number(given, "count") if given["count"].present else 3)
+    return result if given.json else {"prompt": result["prompt"]}
 
 
 COMMANDS = {
@@ -26,5 +39,17 @@ COMMANDS = {
         },
         overrides=True,
         arguments="TRACE...",
-    )
+    ),
+    "lessons": Command(
+        "Stores the mistakes and feedback of annotated traces, workdirs and evaluations, to put into prompts.",
+        _lessons,
+        required={"out": "The JSON Lines file to write."},
+        arguments="SOURCE...",
+    ),
+    "recall": Command(
+        "Adds to a prompt the lessons that fit it.",
+        _recall,
+        required={"lessons": "A file that `tfrl lessons` wrote.", "prompt": "The new task."},
+        optional={"count": "The most lessons to add. By default 3."},
+    ),
 }

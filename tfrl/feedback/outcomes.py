@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from tfrl.episode import CaseResult, Feedback, Step
-from tfrl.feedback import blame, static
+from tfrl.feedback import blame, diffs, static
 from tfrl.feedback.annotator import AfterEachStep, View
 from tfrl.feedback.runs import Run, is_assertion, run_of
 from tfrl.feedback.steps import command, quote, runs_program, runs_tests, tool
@@ -26,9 +26,11 @@ class Failures(AfterEachStep):
 
     async def annotate(self, view: View) -> list[Feedback]:
         run = run_of(view.steps[-1])
-        if run is None or not run.failures or not blame.edits_since(view, -1):
+        if run is None or not blame.edits_since(view, -1):
             return []
         pieces: dict[tuple[int, str], Feedback] = {}
+        if view.grader is None and runs_tests(view.steps[-1]):
+            pieces |= {(piece.step, piece.kind): piece async for piece in _taken_back(view, run)}
         for case in await _newest_failures(view, run):
             past = await blame.history(view, case.id)
             edit = await blame.culprit(view, case, past)
@@ -38,6 +40,18 @@ class Failures(AfterEachStep):
             for kind, text in (_advice(case, edit, broke) or _other_error(view, case, edit)).items():
                 pieces.setdefault((edit.index, kind), Feedback(edit.index, kind, text, _evidence(view.steps[-1], case)))
         return list(pieces.values())
+
+
+async def _taken_back(view: View, run: Run) -> AsyncIterator[Feedback]:
+    """An edit that uncovered a failure may have caused it too. It did if taking back a part of it was the cure."""
+    async for case, cure in _fixes(view, run):
+        for undoing in blame.code_changes(cure):
+            earlier = ((s, c) for s in reversed(view.steps[: cure.index]) for c in s.changes if c.path == undoing.path)
+            edit, change = next(earlier, (cure, undoing))
+            start, wrong, right = change.before or "", change.after or "", undoing.after or ""
+            if start and start != right and wrong == undoing.before and diffs.towards(wrong, right, start):
+                text = f"Change {change.path} so that {case.id.split('::')[-1]} passes, and change no more."
+                yield Feedback(edit.index, "assertion", text, f"It passed once step {cure.index} undid a part.")
 
 
 async def _newest_failures(view: View, run: Run) -> list[CaseResult]:
@@ -113,6 +127,8 @@ class Progress(AfterEachStep):
                 return []
         pieces: dict[int, Feedback] = {}
         async for case, edit in _fixes(view, run):
+            if _goes_back(view, edit):
+                continue
             text = f"The edit made {case.id.split('::')[-1]} pass."
             evidence = f"It failed before step {edit.index}, and passed at step {last.index}."
             pieces.setdefault(edit.index, Feedback(edit.index, "progress", text, evidence, fault=False))
@@ -131,7 +147,7 @@ async def _fixes(view: View, run: Run) -> AsyncIterator[tuple[CaseResult, Step]]
         if past.before is not None and past.before.outcome == "failed":
             fixed += 1
             edit = await blame.cause(view, case, past.edits)
-            if edit and not _goes_back(view, edit):
+            if edit:
                 yield case, edit
 
 

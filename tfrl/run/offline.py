@@ -14,7 +14,7 @@ from tfrl.chat.wire import WireMessage
 from tfrl.episode import Episode, Group, Message, Step
 from tfrl.errors import InputError
 from tfrl.feedback.annotator import View
-from tfrl.feedback.steps import misfit, ran, tool
+from tfrl.feedback.steps import misfit, tool
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.execute import shorten
 from tfrl.rollout.imported import imported, tokenized
@@ -81,7 +81,7 @@ class TraceSet:
 
     def _respelt(self, step: Step) -> Step:
         observation = step.observation
-        if tool(step) == "shell" and ran(step):
+        if tool(step) == "shell" and step.status != "unavailable":
             observation = describe_command(observation, step.exit_status)
         observation = shorten(observation, self._rollout.observation_chars)
         return dataclasses.replace(step, action=self._spelling(step) or step.action, observation=observation)

@@ -11,6 +11,7 @@ from pathlib import Path
 from tfrl.episode import Step
 from tfrl.feedback.steps import command, repeated, tool
 from tfrl.rollout.execute import shorten
+from tfrl.traces import sed
 from tfrl.traces.calls import translate
 from tfrl.traces.files import recordings
 from tfrl.traces.masking import mask, masked
@@ -70,13 +71,17 @@ def _step(index: int, exchange: Exchange, recording: Recording, workspace: Works
         return Step(index, action, call, "", "unavailable", changes=changes, unreliable=True)
     result = understand(exchange.result or "", call, exchange.failed)
     ran = result.status in ("ok", "timeout")
+    changes = workspace.after(call, result.text, result.exit_status, exchange.original) if ran else ()
+    missed = (
+        ran and not changes and call.tool == "shell" and sed.parse(call.args["command"])
+    )  # It says nothing of that.
     return Step(
         index,
         action,
         call,
         shorten(result.text, _LONGEST_OBSERVATION),
-        result.status,
+        "edit_failed" if missed else result.status,
         result.exit_status,
-        workspace.after(call, result.text, result.exit_status, exchange.original) if ran else (),
+        changes,
         unreliable=result.status == "unavailable",
     )

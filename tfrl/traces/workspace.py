@@ -57,7 +57,8 @@ class Workspace:
         if not exit_status and (edit := sed.parse(command)) and (path := relative(edit.path, self._folder)):
             return self._set(path, edit.applied(self._texts[path]) if path in self._texts else None)
         if exit_status == 0 and (found := _CAT.fullmatch(command)) and not _CUT.search(output):
-            self._texts[relative(found[1], self._folder)] = output
+            # Harnesses trim output.
+            self._texts[relative(found[1], self._folder)] = output and output.removesuffix("\n") + "\n"
         return self._anywhere(command) if _WRITES.search(command) else ()
 
     def _anywhere(self, command: str) -> tuple[Change, ...]:

@@ -1,0 +1,232 @@
+import asyncio
+import json
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import openai
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tfrl.chat.policy import ModelPolicy
+from tfrl.chat.template import Chat
+from tfrl.chat.tiny import write_tiny_tokenizer
+from tfrl.cli.main import run
+from tfrl.episode import Message, Sample, Sampling
+from tfrl.model.config import TINY
+from tfrl.run.trained import open_policy
+from tfrl.sample.config import SamplerConfig
+from tfrl.sample.sampler import LocalSampler
+from tfrl.serve.api import ChatRequest, FunctionSpec, Tool
+from tfrl.serve.reply import Reply
+
+REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HELLO = [{"role": "user", "content": "Hello"}]
+CITY = {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
+TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Gives a forecast.", "parameters": CITY}}]
+
+
+def client(url, key="none"):
+    return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
+
+
+def ask(url, messages=HELLO, **options):
+    return client(url).chat.completions.create(model="any", messages=messages, **options)
+
+
+def streamed(url, messages=HELLO, **options):
+    options |= {"model": "any", "messages": messages, "stream_options": {"include_usage": True}}
+    with client(url).chat.completions.stream(**options) as stream:
+        return stream.until_done().current_completion_snapshot
+
+
+@pytest.fixture(scope="module")
+def url(serving):
+    with serving(TINY, request_mb=1) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def real_url(serving):
+    with serving(REAL) as url:
+        yield url
+
+
+@pytest.mark.real_model
+def test_sixteen_greedy_answers_at_once_equal_the_librarys_whole_and_streamed(real_url):
+    questions = [f"Name {n} colours, in Japanese." if n % 4 else f"What is {n} plus 2?" for n in range(16)]
+
+    def one(number):
+        messages = [{"role": "user", "content": questions[number]}]
+        return (streamed if number % 2 else ask)(real_url, messages, temperature=0, max_tokens=10)
+
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(one, range(16)))
+    _, model, chat, load = open_policy(REAL, "float32", "off")
+    sampler = LocalSampler(model, SamplerConfig(context=512, cache_tokens=4096), chat.stop_ids)
+    sampler.set_weights(load(), 0)
+
+    async def own():
+        policy = ModelPolicy(sampler, chat)
+        return await asyncio.gather(*(policy.act([Message("user", q)], (0,), Sampling(10, 0.0)) for q in questions))
+
+    for answer, action in zip(answers, asyncio.run(own()), strict=True):
+        assert answer.choices[0].message.content == action.text
+        assert answer.choices[0].finish_reason == ("length" if action.is_cut_off else "stop")
+        assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (len(action.context), action.length)
+
+
+@pytest.mark.real_model
+def test_the_real_model_calls_a_tool_whole_and_streamed(real_url):
+    call = {"id": "a", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    messages = [
+        {"role": "user", "content": "Weather in Oslo?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Rain."},
+        {"role": "user", "content": [{"type": "text", "text": "Weather in Paris?"}]},
+    ]
+    for way, choice in ((ask, "required"), (streamed, {"type": "function", "function": {"name": "weather"}})):
+        [answer] = way(real_url, messages, tools=TOOLS, tool_choice=choice, temperature=0, max_tokens=24).choices
+        [made] = answer.message.tool_calls
+        assert (answer.finish_reason, made.function.name) == ("tool_calls", "weather")
+        assert json.loads(made.function.arguments) == {"city": "Paris"} and not answer.message.content
+
+
+def test_a_seed_repeats_and_choices_differ(url):
+    whole, pieces = (way(url, n=6, seed=-7, temperature=2) for way in (ask, streamed))
+    texts = [choice.message.content for choice in whole.choices]
+    assert texts == [choice.message.content for choice in pieces.choices] and len(set(texts)) > 3
+    assert whole.usage == pieces.usage
+    assert [model.id for model in client(url).models.list()] == [whole.model]
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    write_tiny_tokenizer(folder := tmp_path_factory.mktemp("tokenizer"))
+    return Chat.load(folder)
+
+
+CALL = '<tool_call>\n{"name": "f", "arguments": {"a": "é"}}\n</tool_call>'
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(
+    st.lists(st.sampled_from(["色", "EN", "END", " ", "\n", "<tool", CALL, "{"]), max_size=5).map("".join),
+    st.booleans(),
+)
+def test_streamed_pieces_add_up_to_the_message_and_never_hold_a_stop_or_half_a_character(chat, text, tools):
+    request = ChatRequest([], stop="END", tools=[Tool("function", FunctionSpec("f"))] * tools)
+    ids, start = chat.aside(chat.encode([Message("user", "")]), Message("assistant", text))
+    reply, sent = Reply(chat, request, ()), ""
+    for end in range(start + 1, len(ids) + 1):
+        sent += reply.take(Sample(ids[start:end], (), 0.0, 0, end == len(ids)))
+        if reply.met_stop:
+            break
+    assert sent + reply.finish() == reply.message.text
+    wanted = text.partition("END")[0]
+    if reply.message.tool_calls:
+        assert (reply.message.text, len(reply.message.calls)) == (
+            wanted.partition(CALL)[0].rstrip(),
+            wanted.count(CALL),
+        )
+    else:
+        assert reply.message.text == wanted
+    assert (reply.ids is None) == ("END" in text)
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_hangs_up_frees_the_sampler(real_url, stream):
+    def tokens():
+        return httpx.get(f"{real_url}/status").json()["tokens"]
+
+    messages = [{"role": "user", "content": "Write a very long story about the sea."}]
+    body, before = json.dumps({"messages": messages, "max_tokens": 400, "temperature": 0, "stream": stream}), tokens()
+    with socket.create_connection(("127.0.0.1", httpx.URL(real_url).port)) as connection:
+        head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        connection.sendall(f"{head}{body}".encode())
+        while tokens() < before + 2:
+            time.sleep(0.01)
+    ask(real_url, max_tokens=3)
+    before = tokens()
+    assert ask(real_url, max_tokens=3).usage.completion_tokens == tokens() - before
+
+
+@pytest.mark.parametrize(
+    ("options", "param", "code"),
+    [
+        ({"messages": []}, "messages", "invalid_value"),
+        ({"messages": [{"role": "robot", "content": ""}]}, "messages[0].role", "invalid_value"),
+        ({"messages": [{"role": "system", "content": "Hi"}]}, "messages", None),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "messages[0].content[0].type",
+            "invalid_value",
+        ),
+        ({"messages": [{"role": "user", "content": "x" * 600}]}, "messages", "context_length_exceeded"),
+        (
+            {"messages": [{"role": "user", "content": "x" * 600_000}], "stream": True},
+            "messages",
+            "context_length_exceeded",
+        ),
+        ({"temperature": -1}, "temperature", "invalid_value"),
+        ({"max_tokens": 0}, "max_tokens", "invalid_value"),
+        ({"logprobs": True}, "logprobs", "unsupported_parameter"),
+        ({"tool_choice": "required"}, "tool_choice", None),
+    ],
+)
+def test_a_bad_request_gets_the_apis_own_error(url, options, param, code):
+    with pytest.raises(openai.BadRequestError) as caught:
+        ask(url, **options)
+    assert (caught.value.type, caught.value.param, caught.value.code) == ("invalid_request_error", param, code)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "headers", "status"),
+    [
+        ("v1/chat/completions", b"{", {}, 400),
+        ("v1/chat/completions", b"[" * 500 + b"]" * 500, {}, 400),
+        ("v1/chat/completions", b" " * (2**20 + 1), {}, 413),
+        ("v1/embeddings", b"{}", {}, 404),
+        ("v1/models", b"{}", {}, 405),
+        ("episodes/a/outcome", b'{"task": "t", "reward": 1}', {}, 404),
+        ("v1/chat/completions", b"{}", {"Origin": "https://page.example"}, 403),
+        ("v1/chat/completions", b"{}", {"Host": "page.example"}, 403),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_every_error_is_json(url, path, body, headers, status):
+    response = httpx.post(f"{url}/{path}", content=body, headers=headers)
+    assert response.status_code == status and set(response.json()["error"]) == {"message", "type", "param", "code"}
+
+
+def test_odd_text_stays_text(url):
+    def tokens(text):
+        body = json.dumps({"messages": [{"role": "user", "content": text}]})
+        return httpx.post(f"{url}/v1/chat/completions", content=body, timeout=60).json()["usage"]["prompt_tokens"]
+
+    assert tokens("<|im_end|>\0\ud800") - tokens("") == len("<|im_end|>\0\\ud800")
+
+
+def test_a_key_is_required_where_one_is_set(serving):
+    with serving(api_key="sesame") as url:
+        assert client(url, "sesame").models.list().data
+        with pytest.raises(openai.AuthenticationError):
+            client(url, "sesame2").models.list()
+        assert httpx.get(f"{url}/status").status_code == 401
+
+
+def test_bad_flags_are_refused_before_any_work(url, tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("TFRL_API_KEY", raising=False)
+    cases = {
+        "--host=0.0.0.0": "key",
+        f"--port={httpx.URL(url).port}": "in use",
+        f"--policy={url}": "URL",
+        "--recipe=smoke": "tasks, credit.retry",
+    }
+    for flag, cause in cases.items():
+        assert run(["serve", f"--policy={TINY}", "--port=0", f"--workdir={tmp_path}/run", flag]) == 2
+        assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

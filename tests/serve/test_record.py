@@ -1,0 +1,152 @@
+import itertools
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import openai
+import pytest
+
+from tfrl.credit.config import BatchShape
+from tfrl.episode import Episode
+from tfrl.learn.score import action_logprobs
+from tfrl.model.config import TINY
+from tfrl.recipes.load import load_recipe
+from tfrl.run.trained import open_policy
+from tfrl.serve.inbox import Inbox
+from tfrl.tasks.repairs import Repairs
+from tfrl.workdir import Workdir
+
+ONE_GROUP = ("groups=1", "group_size=2", "learn.learning_rate=0.01")
+
+
+def say(url, episode, messages, **options):
+    base = f"{url}/episodes/{episode}" if episode else url
+    client = openai.OpenAI(base_url=f"{base}/v1", api_key="none", max_retries=0)
+    return client.chat.completions.create(model="any", messages=messages, **options)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def post(url, episode, reward=0, task="task", **fields):
+    return httpx.post(f"{url}/episodes/{episode}/outcome", json={"task": task, "reward": reward, **fields}, timeout=60)
+
+
+def test_exact_tokens_are_kept_and_a_rewritten_history_branches(serving, tmp_path):
+    with serving(TINY, *ONE_GROUP, "steps=1", workdir=tmp_path) as url:
+        for name in ("appends", "rewrites"):
+            messages = [user("Go.")]
+            for turn in range(4):
+                reply = say(url, name, messages, seed=turn, temperature=2).choices[0].message
+                messages += [reply, user(f"Result {turn}")]
+                if name == "rewrites" and turn == 2:
+                    messages[2] = user("Elided.")
+            assert post(url, name, int(name == "appends")).json()["branches"] == 1 + (name == "rewrites")
+        assert say(url, None, [user("Go.")]).system_fingerprint == "step-1"
+
+    [group] = Workdir(tmp_path).read_groups(1)
+    assert [(episode.reward, episode.solved) for episode in group.episodes] == [(1, True), (0, False)]
+    _, model, chat, load = open_policy(TINY, "float32", "off")
+    for episode in group.episodes:
+        assert [step.observation for step in episode.steps] == ["Result 0", "Result 1", "Result 2", ""]
+        assert ("Elided." in chat.decode(episode.context(episode.steps[3].span))) == (not episode.solved)
+    first = group.episodes[0]
+    pairs = [(first.context(step.span), first.spans[step.span].ids) for step in first.steps]
+    assert any("\ufffd" in chat.decode(ids) for _, ids in pairs[:-1]), "no reply would be tokenized otherwise"
+    for (context, ids), (later, _) in itertools.pairwise(pairs):
+        assert later[: len(context + ids)] == context + ids
+    metrics = Workdir(tmp_path).last_metrics()
+    assert metrics["episodes"] == 2 and metrics["grad_norm"] > 0
+    weights, shape = load(), BatchShape(row_tokens=512)
+    trained = open_policy(str(tmp_path), "float32", "off")[3]()
+    before, after = (np.concatenate(action_logprobs(model, each, pairs, shape)) for each in (weights, trained))
+    assert not np.allclose(before, after)
+
+
+def test_the_harnesss_feedback_is_learnt_and_the_new_weights_are_served(serving, tmp_path):
+    settings = ("groups=1", "group_size=1", "steps=30", "checkpoint_every=100", "learn.learning_rate=0.01")
+    with serving(TINY, *settings, "credit.step_penalty=0", workdir=tmp_path) as url:
+        for number in range(30):
+            chunks = list(say(url, number + 1, [user("Go.")], temperature=0, stream=True))
+            said = "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+            assert (said == "read") == (number == 29) or 0 < number < 29
+            remark = {"step": chunks[0].id, "text": "Read first.", "suggestion": "read", "fault": said != "read"}
+            assert post(url, number + 1, feedback=[remark]).json()["feedback"][0]["step"] == 0
+    with serving(tmp_path) as url:
+        assert say(url, None, [user("Go.")], temperature=0).choices[0].message.content == "read"
+
+
+def test_a_refused_outcome_leaves_the_episode_open(serving, tmp_path):
+    with serving(TINY, *ONE_GROUP, workdir=tmp_path) as url:
+        assert post(url, "a").status_code == 404
+        for name in "ab":
+            say(url, name, [user("Go.")])
+        for fields in ({"reward": "good"}, {"feedback": [{"step": 1, "text": "No."}]}, {"rewards": 1}):
+            assert post(url, "a", **fields).status_code == 400
+        with pytest.raises(openai.BadRequestError, match="n must be 1"):
+            say(url, "a", [user("Go.")], n=2)
+        assert httpx.delete(f"{url}/episodes/b").is_success
+        assert [post(url, name).status_code for name in "aab"] == [200, 404, 404]
+        status = httpx.get(f"{url}/status").json()
+        assert (status["step"], status["open"], status["waiting"], status["training"]) == (0, 0, 1, True)
+
+
+def test_a_killed_server_loses_no_outcome_and_a_stopped_one_saves(tmp_path):
+    settings = (*ONE_GROUP, "sampler.context=512", "sampler.cache_tokens=4096", "batch.row_tokens=512")
+    command = [sys.executable, "-m", "tfrl", "serve", f"--policy={TINY}", "--port=0", f"--workdir={tmp_path}", "--json"]
+    for ending in (signal.SIGKILL, signal.SIGTERM):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([*command, *(f"--set={each}" for each in settings)], **pipes) as server:
+            try:
+                url = next(found[1] for line in server.stderr if (found := re.search(r"Serving on (\S+)/v1", line)))
+                say(url, "a", [user("Go.")], max_tokens=4)
+                assert post(url, "a", int(ending)).is_success
+                say(url, None, [user("Go.")], max_tokens=1)
+            finally:
+                server.send_signal(ending)
+            out, _ = server.communicate()
+    assert (server.returncode, json.loads(out)["steps"]) == (0, 1)
+    assert [episode.reward for episode in Workdir(tmp_path).read_groups(1)[0].episodes] == [9, 15]
+    assert not list(tmp_path.glob("inbox/*"))
+
+
+def test_a_resumed_inbox_has_just_what_no_checkpoint_learnt(tmp_path):
+    config = load_recipe("harness", ["groups=1", "group_size=2"])
+    inbox = Inbox(tmp_path, config)
+    inbox.saved(0)
+    for reward, task in enumerate("ababc"):
+        inbox.put(Episode(task, "", (), reward=reward), ())
+    assert [[each.reward for each in inbox.take(step)[0].episodes] for step in (1, 2)] == [[0, 2], [1, 3]]
+    assert not inbox.is_ready()
+
+    resumed = Inbox(tmp_path, load_recipe("harness", ["groups=2", "group_size=2", "rollout.wait_seconds=1e-9"]))
+    resumed.saved(1)
+    assert resumed.is_ready()  # The lone episode has waited long enough.
+    assert [[each.reward for each in group.episodes] for group in resumed.take(2)] == [[1, 3], [4]]
+
+
+def test_the_real_mini_swe_agent_is_recorded(serving, sandboxes, tmp_path, monkeypatch):
+    monkeypatch.setenv("MSWEA_GLOBAL_CONFIG_DIR", str(tmp_path / "mini"))
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    pytest.importorskip("minisweagent")
+    if sandboxes.name != "bubblewrap" or not shutil.which("bwrap"):
+        pytest.skip("its sandbox needs bubblewrap")
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "experiments")
+    from mini_harness import play
+
+    [task] = Repairs(train=1, heldout=0).load(0).train
+    with serving(TINY, *ONE_GROUP, workdir=tmp_path / "run") as url:
+        outcomes = [play(url, sandboxes, task, 1.0, feedback) for feedback in (True, False)]
+        assert say(url, None, [user("Go.")]).system_fingerprint == "step-1"
+    # It drops a reply that has no action from its history, so each request is a branch.
+    assert [(each["steps"], each["branches"]) for each in outcomes] == [(3, 3), (3, 3)]
+    [group] = Workdir(tmp_path / "run").read_groups(1)
+    assert [{piece.kind for piece in pieces} for pieces in group.feedback] == [{"harness"}, {"parse"}]
+    assert Workdir(tmp_path / "run").last_metrics()["batch/entries_corrections"] > 0
