@@ -8,6 +8,7 @@ Each arm starts a server, and plays rounds of 32 episodes. Held-out tasks are pl
 
 import contextlib
 import functools
+import logging
 import re
 import subprocess
 import sys
@@ -48,6 +49,8 @@ class Arm:
 
 
 _OUTCOMES_ALONE = "feedback.annotators=[] learn.learning_rate=2e-5 learn.updates=4"
+# `credit.mastered` stays off. With no retries a round's episodes all fail at one place, and to train on nothing but
+# that correction unlearns the steps before it.
 ARMS = {
     "feedback": Arm(
         "Outcomes and the harness's feedback",
@@ -55,8 +58,7 @@ ARMS = {
         8,
         1,
         True,
-        "credit.step_penalty=0 credit.mastered=0.9 learn.learning_rate=1.2e-4 learn.updates=32 learn.warmup_steps=1"
-        " learn.decay_steps=9",
+        "credit.step_penalty=0 learn.learning_rate=1.2e-4 learn.updates=32 learn.warmup_steps=1 learn.decay_steps=9",
     ),
     "outcomes": Arm("Then outcomes alone", "feedback", 8, 4, False, _OUTCOMES_ALONE),
     "outcomes_from_nothing": Arm("Outcomes alone, from the start", None, 2, 4, False, _OUTCOMES_ALONE),
@@ -89,7 +91,7 @@ def run(name: str, folder: Path) -> dict[str, Any]:
         evaluate = functools.partial(play, url, backend, temperature=0.0, feedback=None)
         record = functools.partial(play, url, backend, temperature=float(not arm.feedback), feedback=arm.feedback)
         for done in range(httpx.get(f"{url}/status").json()["step"], arm.rounds + 1):
-            if done in (0, arm.rounds) or done % 4 == 0:
+            if done in (0, arm.rounds) or (done == 4 and arm.feedback):
                 figures["heldout"].append(
                     [done, sum(each["reward"] for each in pool.map(evaluate, split.heldout)) / 64]
                 )
@@ -105,6 +107,7 @@ def run(name: str, folder: Path) -> dict[str, Any]:
 def main(_: Sequence[str]) -> None:
     folder, results = Path(_RUNS.value), Results(FOLDER / "harness.json")
     folder.mkdir(parents=True, exist_ok=True)
+    logging.disable(logging.INFO)  # LiteLLM logs every request.
     for name in _ARMS.value:
         if _TUNE.value:
             run(name, folder)

@@ -52,12 +52,22 @@ def test_the_public_traces(tmp_path):
 
 WRITE = f"cat <<'EOF' > stats.py\n{SOURCE.replace('sum', 'summ')}EOF"
 FAILING, PASSING, SED = STORY[6], STORY[3], ("sed -i s/a/b/ stats.py", "", 0)
+TAKEN_BACK = [
+    ("cat stats.py", SOURCE.replace("sum", "summ"), 0),
+    ("sed -i 's/summ(xs)/-sum(xs)/' stats.py", "", 0),
+    FAILING,
+    ("sed -i 's/-sum/sum/' stats.py", "", 0),
+    PASSING,
+]
 
 
 @pytest.mark.parametrize(
     ("story", "expected"),
     [
         ([FAILING, SED, FAILING], set()),
+        ([STORY[2], ("sed -i 's/total/sum/' stats.py", "", 0)], {(1, "edit")}),
+        ([STORY[2], ("sed -i 's/sum/total/' stats.py", "", 0)], {(1, "name")}),
+        (TAKEN_BACK, {(1, "assertion")}),
         ([FAILING, FAILING], {(1, "loop")}),
         ([PASSING, SED, FAILING], {(1, "regression")}),
         ([PASSING, SED, ("git stash pop", "", 0), FAILING], set()),

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,12 +38,17 @@ class TrainResult:
     compaction_errors_after: float | None = None
 
 
-def train(config: RunConfig, workdir: str | Path) -> TrainResult:
-    """Starts a run in `workdir`, or resumes the one that is there. With `config.hosts`, every host calls this."""
+def train(
+    config: RunConfig, workdir: str | Path, on_step: Callable[[dict[str, float]], None] = lambda metrics: None
+) -> TrainResult:
+    """Starts a run in `workdir`, or resumes the one that is there. With `config.hosts`, every host calls this.
+
+    `on_step` gets each step's metrics, once they are recorded.
+    """
     began, stop, team = time.monotonic(), Stop(hosts.alarm), Team()
     with claimed(config, workdir) as (setup, folder), stop.listening():
         run = Run(setup, folder, stop)
-        run.loop()
+        run.loop(on_step)
         before, after = team.first(lambda: (folder.evaluation(0), folder.evaluation(run.step)))
         return TrainResult(
             steps=run.step,
