@@ -36,7 +36,10 @@ def test_no_prompt_is_read_as_a_query(pieces):
     assert LESSONS[0] in LessonIndex(LESSONS).recall(" ".join([*pieces, "zones"]))
 
 
-@pytest.mark.parametrize("own", [Task("totals", "Reworded."), Task("renamed", "Round the invoice\ntotals.")])
+@pytest.mark.parametrize(
+    "own",
+    [Task("totals", "Reworded."), Task("renamed", "Round the invoice\ntotals."), Task("", f"Do: {LESSONS[2].prompt}")],
+)
 def test_a_heldout_tasks_own_feedback_enters_no_prompt(tmp_path, own):
     write_lessons(path := tmp_path / "lessons.jsonl", LESSONS)
     other = Task("other", "Round totals down.")

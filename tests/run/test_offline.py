@@ -75,6 +75,33 @@ def test_traces_of_heldout_tasks_are_left_out(notes):
         TraceSet(Traces(notes), RolloutConfig(), Split((), [Task("other-name", "mean()  ignore None.")]))
 
 
+def test_so_are_its_subagents_a_later_turn_and_a_file_of_its_name(tmp_path):
+    helper = [row | {"isSidechain": True, "uuid": None} for row in writers.claude_code()]
+    (tmp_path / "a.jsonl").write_text(
+        writers.lines(writers.claude_code()) + writers.lines(helper).replace(writers.PROMPT, "Look around.")
+    )
+    other = json.loads(json.dumps(writers.openai()).replace(writers.PROMPT, "Hello."))
+    (tmp_path / "b.json").write_text(json.dumps([*other, {"role": "user", "content": writers.PROMPT}]))
+    (tmp_path / "mean-7.traj.json").write_text(json.dumps(other))
+    notes = tmp_path / "notes"
+    assert annotate([tmp_path], notes)["traces"] == 4
+    with pytest.raises(InputError, match="nothing to train on"):
+        TraceSet(Traces(str(notes)), RolloutConfig(), Split((), [Task("mean-7", writers.PROMPT)]))
+
+
+def test_a_final_answer_is_trained_and_a_masked_action_is_not(tmp_path, chat):
+    story = [("export DB_PASSWORD=hunter2hunter2", "", 0), *SHELL_STORY[:2]]
+    _, prompt, *rest = writers.openai(story)
+    asking = [{"role": "assistant", "content": "Now?"}, {"role": "user", "content": "Yes."}]
+    (tmp_path / "trace").write_text(json.dumps([prompt, *asking, *rest, {"role": "assistant", "content": "Done."}]))
+    annotate([tmp_path / "trace"], notes := tmp_path / "notes")
+    group = TraceSet(Traces(str(notes), verbatim=True), RolloutConfig(), NO_TASKS).group(0, chat)
+    [episode], [[fault]] = group.episodes, group.feedback
+    assert [step.span is not None for step in episode.steps] == [True, False, True, True, True]
+    assert chat.decode(episode.spans[episode.steps[-1].span].ids) == "Done."
+    assert "cat stat.py" in chat.decode(episode.spans[episode.steps[fault.step].span].ids)
+
+
 def test_it_trains_with_no_sandbox_and_resumes_exactly(notes, tmp_path, monkeypatch):
     monkeypatch.delattr("tfrl.run.setup.working_backend")
     config = recipe(notes, "credit.distill=0.1", "credit.interleave=0.1", "learn.learning_rate=1e-3")

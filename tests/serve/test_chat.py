@@ -159,7 +159,6 @@ def test_a_client_that_hangs_up_frees_the_sampler(real_url, stream):
     [
         ({"messages": []}, "messages", "invalid_value"),
         ({"messages": [{"role": "robot", "content": ""}]}, "messages[0].role", "invalid_value"),
-        ({"messages": [{"role": "system", "content": "Hi"}]}, "messages", None),
         (
             {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
             "messages[0].content[0].type",
@@ -200,6 +199,11 @@ def test_a_bad_request_gets_the_apis_own_error(url, options, param, code):
 def test_every_error_is_json(url, path, body, headers, status):
     response = httpx.post(f"{url}/{path}", content=body, headers=headers)
     assert response.status_code == status and set(response.json()["error"]) == {"message", "type", "param", "code"}
+
+
+@pytest.mark.parametrize("roles", [["system"], ["developer", "assistant", "user"]])
+def test_the_user_need_not_speak_first(url, roles):
+    assert ask(url, [{"role": role, "content": "Hi"} for role in roles]).usage.completion_tokens
 
 
 def test_odd_text_stays_text(url):

@@ -96,6 +96,23 @@ def test_a_refused_outcome_leaves_the_episode_open(serving, tmp_path):
         assert [post(url, name).status_code for name in "aab"] == [200, 404, 404]
         status = httpx.get(f"{url}/status").json()
         assert (status["step"], status["open"], status["waiting"], status["training"]) == (0, 0, 1, True)
+        history = [user("Go."), say(url, "cut", [user("Go.")]).choices[0].message, user("On.")]
+    with serving(TINY, *ONE_GROUP, "sampler.context=600", workdir=tmp_path) as url:
+        with pytest.raises(openai.APIStatusError, match=r"410 .* was lost"):
+            say(url, "cut", history)
+        assert say(url, "with-examples", history).choices
+
+
+def test_feedback_on_a_required_call_is_trained_by_every_channel(serving, tmp_path):
+    settings = ("groups=1", "group_size=1", "credit.distill=1", "credit.interleave=1")
+    with serving(TINY, *settings, workdir=tmp_path) as url:
+        tools = [{"type": "function", "function": {"name": "f"}}]
+        say(url, "a", [user("Go.")], tools=tools, tool_choice="required")
+        call = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
+        post(url, "a", feedback=[{"step": 0, "text": "Call f.", "suggestion": call}])
+        say(url, None, [user("Go.")])
+    metrics = Workdir(tmp_path).last_metrics()
+    assert all(metrics[f"batch/entries_{name}"] for name in ("corrections", "distill", "interleave"))
 
 
 def test_a_killed_server_loses_no_outcome_and_a_stopped_one_saves(tmp_path):

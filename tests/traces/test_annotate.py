@@ -67,6 +67,8 @@ TAKEN_BACK = [
         ([FAILING, SED, FAILING], set()),
         ([STORY[2], ("sed -i 's/total/sum/' stats.py", "", 0)], {(1, "edit")}),
         ([STORY[2], ("sed -i 's/sum/total/' stats.py", "", 0)], {(1, "name")}),
+        ([STORY[2], ("python format.py", "", 0), ("sed -i 's/total/sum/' stats.py", "", 0)], set()),
+        ([("cat > a.py <<'EOF'\nx = 1\nEOF\ncat > b.py <<'EOF'\ny = 2\nEOF", "", 0)], set()),
         (TAKEN_BACK, {(1, "assertion")}),
         ([FAILING, FAILING], {(1, "loop")}),
         ([PASSING, SED, FAILING], {(1, "regression")}),
@@ -157,6 +159,33 @@ def test_chats_weigh_faulty_actions_at_nothing_and_keep_the_calls(run, tmp_path,
     if name != "swe_agent":
         (before,), (after,) = (read_traces([tmp_path / file]) for file in ("trace", "chat.jsonl"))
         assert [step.action for step in after.steps] == [step.action for step in before.steps]
+
+
+def test_chats_keep_the_replies_that_have_no_action_and_end_with_one(run, tmp_path):
+    def turn(role, text):
+        return {"role": role, "content": text}
+
+    system, prompt, *steps = writers.openai(STORY[:1])
+    talk = [turn("assistant", "Which mean?"), turn("user", "The usual.")]
+    end = [turn("assistant", "Done."), turn("user", "Thanks.")]
+    rows = [{"messages": [system, prompt, *talk, *steps, *end]}, {"messages": [prompt]}]
+    assert run(lines(rows), chat=tmp_path / "chat.jsonl")["traces"] == 2
+    said = [message["content"] for message in json.loads((tmp_path / "chat.jsonl").read_text())["messages"]]
+    assert said == ["Be brief.", PROMPT, "Which mean?", "The usual.", "", STORY[0][1], "Done."]
+
+
+def test_a_bad_first_row_or_a_cut_off_archive_loses_only_that(run, caplog):
+    rows = [{"messages": writers.openai(), "noise": os.urandom(9000).hex()} for _ in range(6)]
+    assert run(lines([{"messages": [], "error": "timeout"}, *rows]))["traces"] == 6 and "row 1" in caplog.text
+    assert run(gzip.compress(lines(rows).encode())[:-100])["traces"] in (4, 5) and "cut off" in caplog.text
+
+
+def test_its_own_files_in_the_folder_are_no_traces(tmp_path):
+    (tmp_path / "trace").write_text(FILES["openai"])
+    for _ in range(2):
+        assert annotate([tmp_path], tmp_path / "notes.jsonl", chat=tmp_path / "chat.jsonl")["traces"] == 1
+    (tmp_path / "chat.jsonl").unlink()
+    assert annotate([tmp_path], tmp_path / "other.jsonl")["traces"] == 1
 
 
 def _places(value, path=()):

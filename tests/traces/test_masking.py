@@ -11,6 +11,8 @@ FORMS = [
     *(start + "{}" for start in ("sk-", "sk-ant-api03-", "ghp_", "github_pat_", "glpat-", "hf_", "xoxb-", "AIza")),
     *("git clone https://me:{}@example.org/r", "curl -H 'Authorization: Bearer {}'", "export DB_PASSWORD={}"),
     *('{{"api_key": "{}"}}', "password: {}", "aws_secret_access_key = {}", "login --password {}"),
+    *('{{"accessToken": "{}"}}', "_authToken={}", 'OPENAI_KEY="{}"', 'api_key: str  = "{}"', "db://u:p@{}@host"),
+    *("a\\ntoken={}", "a\\nBearer {}", "password: a1$b{}"),
     "-----BEGIN RSA " + "PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
 ]
 
@@ -32,6 +34,8 @@ def test_no_credential_is_in_anything_that_is_written(tmp_path, write):
     [
         *("token = lexer.next_token()", "API_KEY=os.getenv('K')", "password = form['password1']", "KEY=$HOME/key"),
         *("max_tokens = 10000000", "task-list-with-a-very-long-name", "http://localhost:8000/a@b", "token: str = None"),
+        *('pad_token = "<|endoftext|>"', "PRIMARY_KEY=user_id", 'SORT_KEY = "created"'),
+        'assert "-----BEGIN RSA ' + 'PRIVATE KEY-----" in text\n1 failed',
     ],
 )
 def test_code_is_left_alone(code):

@@ -103,9 +103,12 @@ class Chat:
         start = next((i for i, (a, b) in enumerate(zip(header, turn, strict=False)) if a != b), len(header))
         return history + turn, len(history) + start
 
-    def is_prompted(self, context: Ids) -> bool:
-        """Whether it ends in the generation prompt, so that turns can be inserted."""
-        return tuple(context[-len(self._prompt) :]) == self._prompt
+    def at_prompt(self, context: Ids) -> tuple[Ids, Ids]:
+        """The context up to its last generation prompt, and the start of the reply, if that was dictated."""
+        size = len(self._prompt)
+        ends = (end for end in range(len(context), size - 1, -1) if context[end - size : end] == self._prompt)
+        end = next(ends, len(context))
+        return context[:end], context[end:]
 
     def reply(self, content: str, calls: Sequence[Call] = ()) -> Message:
         """A turn of the assistant's that it did not sample. Its calls get the model's own control tokens."""
@@ -158,7 +161,7 @@ class Chat:
         return ids[: ids.index(self._think)] if self._think in ids else ids
 
     def _history(self, context: Ids) -> Ids:
-        if not self.is_prompted(context):
+        if tuple(context[-len(self._prompt) :]) != self._prompt:
             raise ValueError("The context does not end in the generation prompt.")
         return tuple(context[: -len(self._prompt)])
 

@@ -44,6 +44,14 @@ class WireMessage(msgspec.Struct, omit_defaults=True):
         return Message("system" if self.role == "developer" else self.role, self.text)
 
 
+def opened(messages: list[Message]) -> list[Message]:
+    """With an empty turn of the user's where none comes before the assistant's first, since a template needs one."""
+    place = next((n for n, message in enumerate(messages) if message.role in ("user", "assistant")), len(messages))
+    if place < len(messages) and messages[place].role == "user":
+        return messages
+    return [*messages[:place], Message("user", ""), *messages[place:]]
+
+
 def _call(function: Function) -> Call:
     """Another model may have written arguments that are no JSON object."""
     try:

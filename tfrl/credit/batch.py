@@ -107,11 +107,9 @@ class _Builder:
                 self.skipped_mastered += 1
             weights |= {term.name: term.weight(episode, step, notes, share) for term in self._credit.terms}
 
-            if faults and not self._chat.is_prompted(action.context):  # A request dictated how the action starts.
-                self.skipped_hints += 1
-                faults = []
             if faults and self._credit.distill and distilled < self._credit.distill_steps:
-                hinted = replace(action, hinted=self._chat.insert(action.context, self._credit.hints.messages(faults)))
+                context, begun = self._chat.at_prompt(action.context)
+                hinted = replace(action, hinted=self._chat.insert(context, self._credit.hints.messages(faults)) + begun)
                 if hinted.fits(self._shape):
                     action, weights["distill"] = hinted, self._credit.distill
                     distilled += 1
@@ -158,13 +156,14 @@ class _Builder:
 
     def _correct(self, action: Continuation, faults: Sequence[Feedback]) -> None:
         if suggestion := next((fault.suggestion for fault in faults if fault.suggestion), None):
-            ids, start = self._chat.aside(action.context, self._chat.written(suggestion))
+            ids, start = self._chat.aside(self._chat.at_prompt(action.context)[0], self._chat.written(suggestion))
             self._add_branch(Continuation(ids[:start], ids[start:], {"corrections": self._credit.corrections}))
 
     def _predict_feedback(self, step: Step, action: Continuation, faults: Sequence[Feedback]) -> None:
         """Feedback that the episode saw merges with its path. Any other is a branch that no action sees."""
         observation = Message("user" if step.summary else self._role, step.observation)
-        after = self._chat.extend(action.context, action.targets, [observation])
+        context, begun = self._chat.at_prompt(action.context)
+        after = self._chat.extend(context, begun + action.targets, [observation])
         for privileged in (False, True):
             if chosen := [fault for fault in faults if fault.privileged == privileged]:
                 ids, start = self._chat.aside(after, self._credit.hints.aside(chosen))

@@ -22,6 +22,7 @@ from tfrl.feedback.review import FeedbackConfig, Reviewer
 from tfrl.report.traces import FaultReport
 from tfrl.run.stop import Stop
 from tfrl.traces import export
+from tfrl.traces.files import is_annotated
 from tfrl.traces.judge import Judge, JudgeConfig
 from tfrl.traces.masking import mask
 from tfrl.traces.trace import Trace, read_traces
@@ -58,7 +59,8 @@ def annotate(
             for trace, feedback in annotating.all(read_traces(traces, but=outputs)):
                 report.add(trace.name, trace.recording.format, trace.steps, feedback)
                 listed.extend(_listed(trace, piece) for piece in feedback)
-                chats.write(storage.to_json(export.chat_row(trace, feedback)) if chat else b"")
+                if chat and (row := export.chat_row(trace, feedback)):
+                    chats.write(storage.to_json(row))
                 yield storage.to_json(export.own_row(trace, feedback))
 
         storage.write_atomic(out, rows())
@@ -96,14 +98,16 @@ def _checked(traces: Sequence[str | Path], outputs: Sequence[Path]) -> set[Path]
     named = {Path(path).resolve() for path in traces}
     for path in places:
         among = path in named or (path.is_file() and not named.isdisjoint(path.parents))
-        if among and path.suffix != ".html" and not _is_ours(path):
+        if among and path.suffix != ".html" and not _is_ours(path, outputs[0]):
             raise InputError(f"{path} is among the traces, and would be overwritten. Write elsewhere")
     return places
 
 
-def _is_ours(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(32).startswith(b'{"format_version"')
+def _is_ours(path: Path, out: Path) -> bool:
+    """Whether an earlier call with the same `out` wrote it. A chat is also a part of its row there."""
+    first = next(storage.lines(path), b"")[1:-2]
+    is_chat = first.startswith(b'"messages"') and is_annotated(out)
+    return is_annotated(path) or (is_chat and any(first in line for line in storage.lines(out)))
 
 
 def _listed(trace: Trace, piece: Feedback) -> dict[str, Any]:

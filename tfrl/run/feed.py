@@ -60,5 +60,6 @@ class Playing:
 def with_traces(collected: Collected, setup: Setup, step: int) -> Collected:
     assert setup.traces and setup.config.traces
     chosen = turn_of(step, setup.config.traces.per_step, len(setup.traces), setup.config.seed)
-    groups = (setup.traces.group(index, setup.chat) for index in chosen[hosts.share(len(chosen))])
+    limit = setup.config.batch.row_tokens
+    groups = (setup.traces.group(index, setup.chat, limit) for index in chosen[hosts.share(len(chosen))])
     return dataclasses.replace(collected, groups=(*collected.groups, *groups))

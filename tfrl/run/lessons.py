@@ -66,7 +66,8 @@ def _index(path: str | Path, tasks: Sequence[Task], count: int) -> LessonIndex:
 
 def _episodes(source: str | Path) -> Iterator[tuple[Episode, Sequence[Feedback]]]:
     if not storage.is_folder(source):
-        yield from ((note.episode, note.feedback) for note, _ in read_notes(source))
+        for note, _ in read_notes(source):
+            yield dataclasses.replace(note.episode, prompt=note.asked or note.prompt), note.feedback
     elif (run := Workdir(source)).exists():
         for group in (group for step in run.episode_steps() for group in run.read_groups(step)):
             yield from zip(group.episodes, group.feedback, strict=True)

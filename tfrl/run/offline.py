@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import math
 import zlib
 
 import msgspec
@@ -10,8 +11,8 @@ import msgspec
 from tfrl import storage
 from tfrl.chat.syntax import syntax_named
 from tfrl.chat.template import Chat
-from tfrl.chat.wire import WireMessage
-from tfrl.episode import Episode, Group, Message, Step
+from tfrl.chat.wire import WireMessage, opened
+from tfrl.episode import Episode, Feedback, Group, Step
 from tfrl.errors import InputError
 from tfrl.feedback.annotator import View
 from tfrl.feedback.steps import misfit, tool
@@ -22,6 +23,7 @@ from tfrl.rollout.tools import describe_command
 from tfrl.run.config import Traces
 from tfrl.tasks.task import Split
 from tfrl.traces.heldout import Heldout
+from tfrl.traces.masking import MASK
 from tfrl.traces.notes import Note, read_notes
 
 _log = logging.getLogger(__name__)
@@ -41,7 +43,7 @@ class TraceSet:
         digest, leaks, steps, unspelt = hashlib.sha256(), 0, 0, 0
         for note, line in read_notes(config.path):
             digest.update(line)
-            if heldout.has(note.trace, note.prompt):
+            if heldout.has(note.trace, note.prompt) or heldout.has("", note.asked):
                 leaks += 1
             elif note.steps:
                 self._rows.append(zlib.compress(line, 1))
@@ -61,23 +63,22 @@ class TraceSet:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def group(self, index: int, chat: Chat) -> Group:
+    def group(self, index: int, chat: Chat, limit: float = math.inf) -> Group:
+        """`limit` is the longest context that can be trained."""
         note = msgspec.convert(storage.from_json(zlib.decompress(self._rows[index]), self._config.path), Note)
         if self._config.verbatim:
-            messages = [message.for_model(chat) for message in _messages(note)]
-            opening = [] if note.prompt else [Message("user", "")]
-            place = int(messages[0].role == "system")
-            episode = tokenized(note.episode, chat, [*messages[:place], *opening, *messages[place:]])
+            messages = opened([message.for_model(chat) for message in _messages(note)])
+            episode, feedback = _with_answers(note)
+            episode = tokenized(episode, chat, messages, limit)
         else:
-            episode = self._as_rollout(note.episode, chat)
-        return Group((episode,), (note.feedback,))
-
-    def _as_rollout(self, episode: Episode, chat: Chat) -> Episode:
-        """A call that the rollout's tools cannot make stays in the context, and is not trained."""
-        episode = dataclasses.replace(episode, steps=tuple(map(self._respelt, episode.steps)))
-        episode = imported(episode, chat, self._rollout)
-        steps = (dataclasses.replace(step, span=None) if self._is_foreign(step) else step for step in episode.steps)
-        return dataclasses.replace(episode, steps=tuple(steps))
+            episode = dataclasses.replace(note.episode, steps=tuple(map(self._respelt, note.steps)))
+            episode, feedback = imported(episode, chat, self._rollout, limit), note.feedback
+        # These stay in the context, and are not trained.
+        steps = (
+            dataclasses.replace(step, span=None) if self._is_foreign(step) or MASK in step.action else step
+            for step in episode.steps
+        )
+        return Group((dataclasses.replace(episode, steps=tuple(steps)),), (feedback,))
 
     def _respelt(self, step: Step) -> Step:
         observation = step.observation
@@ -99,7 +100,19 @@ def _messages(note: Note) -> list[WireMessage]:
         messages = msgspec.convert(note.messages, list[WireMessage])
     except msgspec.ValidationError as error:
         raise InputError(f"the messages of the trace {note.trace} are damaged: {error}") from None
-    roles = [message.role for message in messages]
-    if roles.count("assistant") != len(note.steps) or (note.prompt and "user" not in roles[: roles.index("assistant")]):
+    replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
+    if len(note.places) != len(note.steps) or not set(note.places) <= set(replies):
         raise InputError(f"the messages of the trace {note.trace} do not match its steps. Annotate it again")
     return messages
+
+
+def _with_answers(note: Note) -> tuple[Episode, tuple[Feedback, ...]]:
+    """A reply with no action, such as the last, becomes a step too, so that the model learns how to end."""
+    steps, own = list[Step](), dict(zip(note.places, note.steps, strict=True))
+    numbers = dict[int, int]()
+    for place, message in enumerate(_messages(note)):
+        if message.role == "assistant":
+            numbers[place] = len(steps)
+            steps.append(dataclasses.replace(own.get(place) or Step(0, message.text, None, ""), index=len(steps)))
+    feedback = (dataclasses.replace(piece, step=numbers[note.places[piece.step]]) for piece in note.feedback)
+    return dataclasses.replace(note.episode, steps=tuple(steps)), tuple(feedback)

@@ -36,7 +36,9 @@ _PINNED = {
 
 def check_config(workdir: Workdir, config: RunConfig) -> None:
     # With several updates a step, the batch's shape decides what each of them sees.
-    free = (*_EXECUTION, "batch", "mesh") if config.learn.updates == 1 else _EXECUTION
+    free: tuple[str, ...] = (*_EXECUTION, "batch", "mesh") if config.learn.updates == 1 else _EXECUTION
+    if config.tasks is None:  # The context's size then only decides which of a harness's requests are refused.
+        free = (*free, "sampler.context")
     if changed := changed_fields(workdir.read_config(), config, free):
         raise _refusal(workdir, ", ".join(changed))
 

@@ -68,7 +68,8 @@ class App:
         if "episode" in request.match_info:
             if (asked.n or 1) > 1:
                 raise ApiError(400, "An episode goes on from one reply, so n must be 1.", "n")
-            transcript = self._recording().transcript(request.match_info["episode"])
+            goes_on = any(message.role == "assistant" for message in asked.messages)
+            transcript = self._recording().transcript(request.match_info["episode"], goes_on)
         completion = await self._completer.prepare(asked, transcript.sampled(asked.messages) if transcript else {})
 
         def record() -> None:

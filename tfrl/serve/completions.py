@@ -15,7 +15,7 @@ import msgspec
 
 from tfrl.chat.folder import read_chat_files
 from tfrl.chat.template import Chat
-from tfrl.chat.wire import WireMessage
+from tfrl.chat.wire import WireMessage, opened
 from tfrl.episode import Ids, Message, Sampling
 from tfrl.errors import InputError
 from tfrl.rollout.config import RolloutConfig
@@ -109,10 +109,7 @@ class Completer:
         return Chat(self._files(bool(schemas)), schemas, self._config.thinking, _CACHED_TURNS)
 
     def _prepare(self, request: ChatRequest, sampled: Mapping[int, Ids]) -> Completion:
-        roles, limit = [message.role for message in request.messages], self.sampler.context_limit
-        if "user" not in roles or "assistant" in roles[: roles.index("user")]:
-            raise ApiError(400, "The messages need one from the user, before any of the assistant's.", "messages")
-        tools = json.dumps(msgspec.to_builtins(request.tools or []))
+        tools, limit = json.dumps(msgspec.to_builtins(request.tools or [])), self.sampler.context_limit
         if len(tools) + sum(map(_size, request.messages)) > _CHARS_A_TOKEN * limit:
             raise _too_long(limit, "far more")
         try:
@@ -122,7 +119,7 @@ class Completer:
                 for place, message in enumerate(request.messages)
             ]
             dictated = _dictated(chat, request)
-            context = (*chat.encode(messages), *dictated)
+            context = (*chat.encode(opened(messages)), *dictated)
         except InputError as error:
             raise ApiError(400, str(error), "messages") from None
         if len(context) >= limit:

@@ -1,11 +1,13 @@
 """Finished episodes, from their outcomes until a checkpoint has learnt from them.
 
     inbox/episode-000000000012.json     an episode with its feedback
+    inbox/open-HASH                     an episode of that name has begun
     inbox/taken-000003.json             the episodes that step 3 trained on
 
 So a server that is killed loses none whose outcome it has accepted, and trains on none twice.
 """
 
+import hashlib
 import re
 import threading
 import time
@@ -49,6 +51,18 @@ class Inbox:
     def waiting(self) -> int:
         with self._lock:
             return sum(len(group.names) for group in (*self._closed, *self._filling.values()))
+
+    def begin(self, name: str) -> bool:
+        """Whether an episode of this name had begun before, and never ended."""
+        begun = storage.read(self._mark(name)) is not None
+        storage.write_atomic(self._mark(name), b"")
+        return begun
+
+    def end(self, name: str) -> None:
+        storage.remove(self._mark(name))
+
+    def _mark(self, name: str) -> Path:
+        return self._folder / f"open-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:32]}"
 
     def put(self, episode: Episode, feedback: tuple[Feedback, ...]) -> None:
         with self._lock:

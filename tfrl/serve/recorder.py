@@ -24,19 +24,23 @@ class Recorder:
     def status(self) -> dict[str, Any]:
         return {"training": self.training, "open": len(self._open), "waiting": self._inbox.waiting}
 
-    def transcript(self, name: str) -> Transcript:
-        """Opens an episode at its first request."""
+    def transcript(self, name: str, goes_on: bool) -> Transcript:
+        """Opens an episode at its first request, which `goes_on` if it holds earlier replies."""
         if name not in self._open:
-            self._drop_idle()
+            if len(self._open) >= _MOST_OPEN:
+                self._drop_idle()
             if len(self._open) >= _MOST_OPEN:
                 raise ApiError(429, f"{_MOST_OPEN} episodes are open. Post their outcomes, or delete them.")
+            if self._inbox.begin(name) and goes_on:  # Feedback by a reply's place would land on another reply.
+                cause = f"The start of the episode {name!r} was lost, to a restart or since it was idle."
+                raise ApiError(410, f"{cause} Play it again under a new name.", code="episode_lost")
             self._open[name] = Transcript()
         self._open[name].touched = time.monotonic()
         return self._open[name]
 
     def discard(self, name: str) -> None:
-        self._find(name)
-        del self._open[name]
+        self._inbox.end(name)
+        self._open.pop(name, None)
 
     async def close(self, name: str, outcome: Outcome) -> dict[str, Any]:
         """An outcome that is refused, or cannot be stored, leaves the episode open."""
@@ -48,6 +52,7 @@ class Recorder:
         def store() -> dict[str, Any]:
             episode, feedback = asyncio.run(transcript.close(outcome, self._config.feedback))
             self._inbox.put(episode, feedback)
+            self._inbox.end(name)
             said = [{"step": each.step, "kind": each.kind, "fault": each.fault, "text": each.text} for each in feedback]
             branches = len(episode.spans) - len({span.parent for span in episode.spans} - {None})
             return {"episode": name, "steps": len(episode.steps), "branches": branches, "feedback": said}
@@ -60,7 +65,7 @@ class Recorder:
 
     def _find(self, name: str) -> Transcript:
         if name not in self._open:
-            cause = f"No episode {name!r} is open: it made no request, has its outcome already, or was idle too long."
+            cause = f"No episode {name!r} is open: it made no request, has its outcome already, or was lost."
             raise ApiError(404, cause, code="episode_not_found")
         return self._open[name]
 

@@ -1,7 +1,9 @@
 """Finds trace files, and tells their formats from their content. It holds one trace at a time."""
 
+import contextlib
 import gzip
 import io
+import itertools
 import json
 import logging
 import zlib
@@ -17,6 +19,7 @@ _log = logging.getLogger(__name__)
 
 _LARGEST = 512 * 2**20  # Characters of one trace.
 _FORMATS = "SWE-agent, mini-swe-agent, Claude Code, Codex, ATIF, or a list of OpenAI's or Anthropic's messages"
+_ROWS_TRIED = 20  # After a first row that is no trace, to tell a file of traces from one of events.
 _OUTCOMES = ("solved", "resolved", "success")
 _LISTS = ("messages", "trajectory", "history", "input")
 
@@ -30,13 +33,21 @@ def recordings(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Itera
         found = False
         for file in sorted(each for each in path.rglob("*") if each.is_file() and each.resolve() not in but):
             try:
-                for each in () if file.name[0] == "." or ".git" in file.relative_to(path).parts else _named(file):
+                hidden = file.name[0] == "." or ".git" in file.relative_to(path).parts
+                for each in () if hidden or is_annotated(file) else _named(file):
                     found = True
                     yield each
             except InputError as error:
                 _log.warning("Skipped: %s", error)
         if not found:
             raise InputError(f"the folder {path} holds no trace. tfrl reads {_FORMATS}")
+
+
+def is_annotated(path: Path) -> bool:
+    """Whether tfrl wrote it."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(32).startswith(b'{"format_version"')
+    return False
 
 
 def _named(path: Path) -> Iterator[tuple[str, Recording]]:
@@ -54,9 +65,16 @@ def _named(path: Path) -> Iterator[tuple[str, Recording]]:
         raise InputError(f"{path} is no trace. tfrl reads {_FORMATS}")
 
 
+def _lines(text: io.TextIOWrapper, path: Path) -> Iterator[str]:
+    try:
+        yield from iter(lambda: text.readline(_LARGEST), "")
+    except EOFError:
+        _log.warning("%s is cut off, and its end is left out", path)
+
+
 def _rows(text: io.TextIOWrapper, path: Path) -> Iterator[Any]:
     """Those of JSON Lines, or the one value of a file of JSON."""
-    lines = ((number, line) for number, line in enumerate(iter(lambda: text.readline(_LARGEST), ""), 1) if line.strip())
+    lines = ((number, line) for number, line in enumerate(_lines(text, path), 1) if line.strip())
     for position, (number, line) in enumerate(lines):
         try:
             yield json.loads(line, strict=False)
@@ -70,12 +88,17 @@ def _rows(text: io.TextIOWrapper, path: Path) -> Iterator[Any]:
                 raise InputError(f"{path} is no trace, since it is not valid JSON: {error}") from None
 
 
-def _in_rows(rows: Iterator[Any], path: Path) -> Iterator[Recording]:
+def _in_rows(rows: Iterator[Any], path: Path, first: int = 1) -> Iterator[Recording]:
     """Rows are whole traces, or else the events of one."""
-    for number, row in enumerate(rows, 1):
+    for number, row in enumerate(rows, first):
         found = list(_in_rows(iter(row), path)) if isinstance(row, list) else _in_document(row)
         if number == 1 and not found and not isinstance(row, list):
-            yield from _in_events([row, *rows])
+            ahead = list(itertools.islice(rows, _ROWS_TRIED))
+            if any(map(_in_document, ahead)):
+                _log.warning("%s, row 1, is no trace, and is left out", path)
+                yield from _in_rows(itertools.chain(ahead, rows), path, first=2)
+            else:
+                yield from _in_events([row, *ahead, *rows])
             return
         if number > 1 and not found:
             _log.warning("%s, row %d, is no trace, and is left out", path, number)

@@ -5,9 +5,14 @@ from typing import Any
 
 MASK = "[masked]"
 
-_NAME = r"(?:api[_-]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?|(?<![a-z])token|passw(?:or)?d)"
+_NAME = (
+    r"(?:api[_-]?key|access[_-]?key|private[_-]?key|secret(?:[_-]?key)?"
+    r"|(?:(?<![a-z])|(?<=\\[nt]))token|(?-i:Token)|passw(?:or)?d)"
+)
+_QUOTED_NAME = rf"(?:{_NAME}|(?-i:[A-Z]_KEY)(?=\W+[\w-]*\d))"
 _TOKENS = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
+    r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?=(?s:.{0,200}?)[A-Za-z0-9+/]{32})"
+    r"(?s:.*?)(?:-----END [A-Z ]*-----|\Z)"
     r"|(?:(?<![A-Za-z0-9])|(?<=\\[nt]))(?:"
     r"sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}"  # OpenAI, Anthropic and Stripe.
     r"|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
@@ -20,11 +25,13 @@ _BESIDE_A_NAME = tuple(
     map(
         re.compile,
         (
-            r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)",
-            r"(?i)(\b(?:bearer|authorization\W{1,6}(?:basic|token)) +)(?=[\w.~+/=-]*[\d=]|[\w.~+/-]{20})[\w.~+/=-]{8,}",
-            rf"(?i)({_NAME}\\?[\"']? ?[:=] ?\\?[\"'])[^\s\"'\\]{{6,}}(?=\\?[\"'])",
-            r"((?:KEY|SECRET|TOKEN|PASSWORD|PASSWD)=)(?![$\"'{<])[^\s\"'\\(]{6,}(?![^\s\"'\\])",
-            rf"(?i)({_NAME}(?: ?= ?|: | (?<=-password )| (?<=-token )))(?=[\w+/=-]*\d)[\w+/=@!#%^*-]{{8,}}(?![\w(.\[])",
+            r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
+            r"(?i)((?:bearer|authorization\W{1,6}(?:basic|token)) +)(?=[\w.~+/=-]*[\d=]|[\w.~+/-]{20})[\w.~+/=-]{8,}",
+            rf"(?i)({_QUOTED_NAME}\\?[\"']?(?:: \w+)? *[:=] *\\?[\"'])(?![<\[])[^\s\"'\\]{{6,}}(?=\\?[\"'])",
+            r"((?:PASSWORD: |--password=))(?![$\"'{<])[^\s\"'\\(]{6,}(?![^\s\"'\\])",
+            r"((?:(?<!PRIMARY_)KEY|SECRET|TOKEN|PASSWORD|PASSWD)=)(?![$\"'{<])[^\s\"'\\(]{6,}(?![^\s\"'\\])",
+            rf"(?i)({_NAME}(?: *= *|: | (?<=-password )| (?<=-token )))"
+            r"(?=[\w+/=-]*\d)[\w+/=@!#$%^*-]{8,}(?![\w(.\[])",
         ),
     )
 )

@@ -19,7 +19,9 @@ class Note(msgspec.Struct):
     steps: tuple[Step, ...]
     feedback: tuple[Feedback, ...]
     solved: bool | None = None
+    asked: str = ""
     messages: list[dict[str, object]] = []
+    places: list[int] = []  # Of each step, among the messages.
 
     @property
     def episode(self) -> Episode:

@@ -28,14 +28,30 @@ class Recording:
     folder: str = ""  # The working directory, where it is known.
     solved: bool | None = None  # Where the file says.
     exchanges: list[Exchange] = field(default_factory=list)
+    # The turns that are no action and no result: each has the count of exchanges before it, a role and a text.
+    talk: list[tuple[int, str, str]] = field(default_factory=list)
+    session: str = ""  # For a subagent, what the user asked of the agent that started it.
     losses: list[str] = field(default_factory=list)  # What could not be read.
 
     def hear(self, text: str) -> None:
         """Takes what the user said."""
+        self.talk.append((len(self.exchanges), "user", text))
         if self.exchanges:
             self.exchanges[-1].interjection = f"{self.exchanges[-1].interjection}\n\n{text}".strip()
         else:
             self.prompt = f"{self.prompt}\n\n{text}".strip()
+
+    def say(self, text: str) -> None:
+        """Takes a reply that has no action."""
+        self.talk += [(len(self.exchanges), "assistant", text)] * bool(text)
+
+    def instruct(self, text: str) -> None:
+        self.system = f"{self.system}\n\n{text}".strip() if self.system else text
+
+    @property
+    def asked(self) -> str:
+        """All that the user asked for."""
+        return "\n\n".join(filter(None, (self.prompt, *(each.interjection for each in self.exchanges), self.session)))
 
     def lose(self, what: str) -> None:
         if what not in self.losses:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tfrl.episode import Step
 from tfrl.feedback.steps import command, repeated, tool
@@ -44,8 +45,9 @@ def read_traces(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Iter
 
 def _masked(recording: Recording) -> Recording:
     exchanges = [Exchange(**masked(vars(exchange))) for exchange in recording.exchanges]
-    prompt, system, folder = map(mask, (recording.prompt, recording.system, recording.folder))
-    return dataclasses.replace(recording, prompt=prompt, system=system, folder=folder, exchanges=exchanges)
+    texts: dict[str, Any] = {name: mask(getattr(recording, name)) for name in ("prompt", "system", "folder", "session")}
+    talk = [(place, role, mask(text)) for place, role, text in recording.talk]
+    return dataclasses.replace(recording, **texts, exchanges=exchanges, talk=talk)
 
 
 def steps_of(recording: Recording) -> tuple[Step, ...]:

@@ -6,10 +6,13 @@ import re
 from tfrl.episode import Call, Change
 from tfrl.traces import sed
 from tfrl.traces.calls import PATCHED_FILE, relative
+from tfrl.traces.masking import MASK
 from tfrl.traces.recording import objects_of, unpacked
 
 _CAT = re.compile(r"cat ([\w./-]+)")
-_HERE_DOCUMENT = re.compile(r"cat (?:> ?([\w./-]+) )?<< ?(['\"])(\w+)\2(?: > ?([\w./-]+))?\n(.*\n)\3\s*", re.DOTALL)
+_HERE_DOCUMENT = re.compile(
+    r"cat (?:> ?([\w./-]+) )?<< ?(['\"])(\w+)\2(?: > ?([\w./-]+))?\n((?:(?!\3\n)[^\n]*\n)+)\3\s*"
+)
 _NUMBERED = re.compile(r"^ *(\d+)[\t\u2192](.*)$", re.MULTILINE)
 _WRITES = re.compile(
     r"(?:^|[;&|(\n])\s*(?:sudo |xargs )?(?:(?:sed|perl) +(?:-\w+ +)*(?:-\w*i|--in-place)"
@@ -18,6 +21,7 @@ _WRITES = re.compile(
     r"|\b(?:pip3?|npm|apt|apt-get|conda|uv) +(?:un)?(?:install|add|sync)|\.write(?:_text|lines)?\("
     r"|(?<![\d&=<>-])>>? ?(?!/dev/|/tmp/)[\w./-]*[./][\w./-]*[A-Za-z]"
 )
+_HARMLESS = re.compile(r"(?:ls|cat|grep|head|tail|nl|git (?:status|diff|log)|(?:python3? -m )?pytest)\b[^;&|\n]*")
 _CUT = re.compile(r"truncated|output cut|clipped|abbreviated|lines omitted")
 _RUN_CODE = ("exec", "python", "execute_ipython_cell")
 _LONGEST_READ = 2000  # Lines. Claude Code stops there without a word.
@@ -29,6 +33,7 @@ class Workspace:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._texts: dict[str, str] = {}
+        self._doubtful: set[str] = set()  # A program has run since their text was seen. `sed` gives no sign of that.
         self._unknown = 0
 
     def after(self, call: Call, output: str, exit_status: int | None, original: str | None) -> tuple[Change, ...]:
@@ -55,8 +60,12 @@ class Workspace:
         if not exit_status and (found := _HERE_DOCUMENT.fullmatch(command)) and (target := found[1] or found[4]):
             return self._set(relative(target, self._folder), found[5])
         if not exit_status and (edit := sed.parse(command)) and (path := relative(edit.path, self._folder)):
-            return self._set(path, edit.applied(self._texts[path]) if path in self._texts else None)
+            known = path in self._texts and path not in self._doubtful and MASK not in self._texts[path] + command
+            return self._set(path, edit.applied(self._texts[path]) if known else None)
+        if not _HARMLESS.fullmatch(command):
+            self._doubtful |= set(self._texts)
         if exit_status == 0 and (found := _CAT.fullmatch(command)) and not _CUT.search(output):
+            self._doubtful.discard(relative(found[1], self._folder))
             # Harnesses trim output.
             self._texts[relative(found[1], self._folder)] = output and output.removesuffix("\n") + "\n"
         return self._anywhere(command) if _WRITES.search(command) else ()
@@ -77,6 +86,7 @@ class Workspace:
 
     def _set(self, path: str, text: str | None) -> tuple[Change, ...]:
         before = self._texts.pop(path, None)
+        self._doubtful.discard(path)
         if text is None:
             self._unknown += 1
             return (

@@ -22,7 +22,9 @@ def read(document: Mapping[str, Any]) -> Recording:
         elif source != "agent":
             recording.lose(f"a step of the unknown source {str(source)[:40]!r}")
         elif not step.get("is_copied_context"):  # Such a step repeats one of an earlier file.
-            recording.exchanges += _exchanges(step, said)
+            exchanges = _exchanges(step, said)
+            recording.say("" if exchanges else said)
+            recording.exchanges += exchanges
     return recording
 
 

@@ -30,6 +30,8 @@ def read(rows: list[Any]) -> list[Recording]:
             original = (object_of(row.get("toolUseResult")) or {}).get("originalFile")
             reader.take({"role": row["type"], **row["message"]}, original if isinstance(original, str) else None)
     recordings = [reader.recording for reader in readers.values()]
+    for agent, reader in readers.items():
+        reader.recording.session = readers[""].recording.asked if agent and "" in readers else ""
     for kind in unknown:
         recordings[0].lose(f"an entry of the unknown type {kind!r}")
     return recordings

@@ -57,7 +57,7 @@ class Reader:
                 self._result(block, original)
             self._user(text_of(content), object_of(message.get("extra")) or {})
         elif role in ("system", "developer"):
-            self.recording.system = self.recording.system or text_of(content)
+            self.recording.instruct(text_of(content))
         elif role == "exit":  # mini-swe-agent's last. It takes the place of the submission's result.
             for _, exchange in self._waiting[-1:]:
                 exchange.result = text_of(content)
@@ -65,7 +65,9 @@ class Reader:
             self.recording.lose(f"an entry of the unknown type {str(kind or role)[:40]!r}")
 
     def _reply(self, message: Mapping[str, Any]) -> None:
+        self._unsay()
         self._said = f"{self._said}\n{text_of(message.get('content'))}".strip()
+        self.recording.say(self._said)
         for call in _calls_in(message):
             self._call(call)
         if self._in_text:
@@ -81,9 +83,15 @@ class Reader:
         self._add(call.get("call_id") or call.get("id"), Exchange(self._said, name, args, native=True))
 
     def _add(self, id: Any, exchange: Exchange) -> None:
+        self._unsay()
         self.recording.exchanges.append(exchange)
         self._waiting.append((id, exchange))
         self._said = ""
+
+    def _unsay(self) -> None:
+        """What looked like a reply with no action was only the start of one."""
+        if self._said:
+            self.recording.talk.pop()
 
     def _result(self, message: Mapping[str, Any], original: str | None) -> None:
         id = next((message[key] for key in ("tool_use_id", "tool_call_id", "call_id") if message.get(key)), None)
@@ -100,6 +108,7 @@ class Reader:
         if self._in_text and self._waiting:
             self._waiting.pop()[1].result = text
         elif extra.get("interrupt_type") == "FormatError" or (self._in_text and begun and _REFUSED.search(text)):
+            self._unsay()
             self.recording.exchanges.append(Exchange(self._said or text_of(extra.get("model_response")), "", {}))
             self.recording.exchanges[-1].result = text
         elif text:
