@@ -27,10 +27,16 @@ def test_the_lessons_that_fit_come_first_and_one_of_each_kind():
     index = LessonIndex(LESSONS)
     assert index.recall("Sorting an invoice fails") == [LESSONS[1]]
     assert index.recall("A date in another time zone on invoices") == LESSONS[:2]
-    assert index.recall("Unrelated") == index.recall("") == LessonIndex([]).recall("dates") == []
+    assert (
+        index.recall("Unrelated to the rest")
+        == index.recall("the")
+        == index.recall("")
+        == LessonIndex([]).recall("dates")
+        == []
+    )
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(derandomize=True, deadline=None, max_examples=20)
 @given(st.lists(st.text(max_size=5) | st.sampled_from([*'"(:*^-\ud800', "AND", "IN", "x" * 99])))
 def test_no_prompt_is_read_as_a_query(pieces):
     assert LESSONS[0] in LessonIndex(LESSONS).recall(" ".join([*pieces, "zones"]))

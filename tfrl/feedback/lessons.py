@@ -62,9 +62,11 @@ class LessonIndex:
     def __init__(self, lessons: Sequence[Lesson]) -> None:
         self._lessons = lessons
         builder = tantivy.SchemaBuilder()
-        builder.add_text_field("text", tokenizer_name="en_stem")
+        builder.add_text_field("text", tokenizer_name="english")
         builder.add_unsigned_field("place", stored=True)
         self._index = tantivy.Index(builder.build())
+        analyzer = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple()).filter(tantivy.Filter.stopword("english"))
+        self._index.register_tokenizer("english", analyzer.filter(tantivy.Filter.stemmer("english")).build())
         writer = self._index.writer(num_threads=1)  # So ties fall the same way each time.
         for place, lesson in enumerate(lessons):
             document = tantivy.Document(text=" ".join(_words(f"{lesson.prompt} {lesson.mistake} {lesson.advice}")))
@@ -80,7 +82,8 @@ class LessonIndex:
         if not words or not self._lessons:
             return []
         searcher, found = self._index.searcher(), dict[str, Lesson]()
-        for _, address in searcher.search(self._index.parse_query(" ".join(words), ["text"]), 100 * count).hits:
+        query, _ = self._index.parse_query_lenient(" ".join(words), ["text"])  # It may be all stop words.
+        for _, address in searcher.search(query, 100 * count).hits:
             lesson = self._lessons[searcher.doc(address)["place"][0]]
             found.setdefault(lesson.kind, lesson)
             if len(found) == count:
