@@ -32,12 +32,16 @@ from tfrl.tasks.repairs import Repairs
 from tfrl.tasks.task import Task
 
 _RUNS = flags.DEFINE_string("runs", "runs/offline", "The folder for the traces and the workdirs.")
-_SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2"], "Each draws its own held-out tasks and order of traces.")
-_ARMS = flags.DEFINE_list("arms", ["annotated", "successes"], "What to train on.")
+_SEEDS = flags.DEFINE_list("seeds", ["0"], "Each draws its own held-out tasks and order of traces.")
+_ARMS = flags.DEFINE_list("arms", ["annotated", "successes", "both"], "What to train on.")
 _TUNE = flags.DEFINE_boolean("tune", False, "Evaluates on the validation tasks, and records nothing.")
 
 TRACES, PER_STEP = 256, 32
-_NAMES = {"annotated": "Every step without a fault, of all traces", "successes": "Every step of the solved traces"}
+_NAMES = {
+    "annotated": "Every step without a fault, of all traces",
+    "successes": "Every step of the solved traces (supervised)",
+    "both": "Every step without a fault, of the solved traces",
+}
 
 
 def plan(task: Task) -> Plan:
@@ -74,12 +78,12 @@ def write_traces(folder: Path) -> dict[str, int]:
 
 
 def recipe(folder: Path, arm: str, seed: int) -> RunConfig:
-    """Both arms see as many traces, so the successes come round more than once."""
+    """All arms see as many traces, so the successes come round more than once."""
     steps = TRACES // PER_STEP
     return RunConfig(
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         tasks=Repairs(train=1),
-        traces=Traces(str(folder / f"{arm}.jsonl"), PER_STEP),
+        traces=Traces(str(folder / ("annotated.jsonl" if arm == "annotated" else "successes.jsonl")), PER_STEP),
         groups=0,
         steps=steps,
         seed=seed,
@@ -92,7 +96,7 @@ def recipe(folder: Path, arm: str, seed: int) -> RunConfig:
             sampling=Sampling(max_tokens=28),
         ),
         sampler=SamplerConfig(context=1024, cache_tokens=16384),
-        credit=CreditConfig(outcome=0.0, **{"blameless" if arm == "annotated" else "successes": 1.0}),
+        credit=CreditConfig(outcome=0.0, **{"successes" if arm == "successes" else "blameless": 1.0}),
         batch=BatchShape(row_tokens=768),
         learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=steps - 1),
     )
