@@ -41,7 +41,7 @@ def chat(tmp_path_factory):
 
 def recipe(notes, *settings):
     small = [f"model={TINY}", f"traces.path={notes}", "traces.per_step=2", "batch.row_tokens=2048", "learn.updates=1"]
-    return load_recipe("offline", [*small, "steps=2", "learn.remat=false", *settings])
+    return load_recipe("offline", [*small, "steps=2", "traces.failed=true", "learn.remat=false", *settings])
 
 
 @pytest.mark.parametrize("verbatim", [False, True])
@@ -68,6 +68,11 @@ def test_a_call_that_the_tools_cannot_make_is_not_trained(notes, chat, caplog):
     [episode] = TraceSet(Traces(notes), RolloutConfig(tools=(Shell(),)), NO_TASKS).group(0, chat).episodes
     assert [step.index for step in episode.steps if step.span is None] == [4, 5]
     assert "2 of the traces' 11 calls" in caplog.text
+
+
+def test_failed_traces_can_be_left_out(notes, chat):
+    traces = TraceSet(Traces(notes, failed=False), RolloutConfig(), NO_TASKS)
+    assert len(traces) == 1 and traces.group(0, chat).episodes[0].solved
 
 
 def test_traces_of_heldout_tasks_are_left_out(notes):

@@ -38,6 +38,7 @@ class Traces:
     per_step: int = 32
     # Keeps each trace's own system prompt, tools and results. Otherwise they become those of `rollout`.
     verbatim: bool = False
+    failed: bool = True  # Whether to take traces that are known to have failed. They hold faults that nothing blamed.
 
     def __post_init__(self) -> None:
         if self.per_step < 1:

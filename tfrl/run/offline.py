@@ -45,7 +45,7 @@ class TraceSet:
             digest.update(line)
             if heldout.has(note.trace, note.prompt) or heldout.has("", note.asked):
                 leaks += 1
-            elif note.steps:
+            elif note.steps and (config.failed or note.solved is not False):
                 self._rows.append(zlib.compress(line, 1))
                 steps += len(note.steps)
                 unspelt += sum(map(self._is_foreign, note.steps))
@@ -56,6 +56,7 @@ class TraceSet:
             _log.warning("%d traces are of held-out tasks, and are left out", leaks)
         if steps == unspelt:
             cause = "no step calls one of rollout.tools. Set traces.verbatim" if steps else "it holds no step"
+            cause += "" if steps or config.failed else ", but for any of failed traces. Set traces.failed to take those"
             raise InputError(f"there is nothing to train on in {config.path}: {cause}")
         if unspelt:
             _log.warning("%d of the traces' %d calls fit none of rollout.tools, and are not trained", unspelt, steps)
