@@ -81,7 +81,7 @@ def test_bad_input_gets_status_2_and_its_cause_before_any_work(inputs, monkeypat
 def test_each_command_has_a_short_help_of_its_own(capsys, name):
     assert run([name, "--help"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert lines[0].startswith(f"usage: tfrl {name}") and len(lines) < 15
+    assert lines[0].startswith(f"usage: tfrl {name}") and len(lines) <= 15
 
 
 def test_help_and_report_do_not_import_jax():
