@@ -106,10 +106,6 @@ class RunConfig:
         if not 0 <= self.help_rate <= 1:
             raise InputError(f"help_rate is {self.help_rate}; it must be from 0 to 1")
 
-    @property
-    def episodes_per_step(self) -> int:
-        return self.groups * self.group_size + self.demonstrations + (self.traces.per_step if self.traces else 0)
-
     def is_reached(self, evaluation: Mapping[str, float] | None) -> bool:
         """Whether an evaluation's summary ends the run."""
         return self.stop_at is not None and evaluation is not None and evaluation["pass_at_1"] >= self.stop_at

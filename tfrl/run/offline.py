@@ -68,9 +68,9 @@ class TraceSet:
         """`limit` is the longest context that can be trained."""
         note = msgspec.convert(storage.from_json(zlib.decompress(self._rows[index]), self._config.path), Note)
         if self._config.verbatim:
-            messages = opened([message.for_model(chat) for message in _messages(note)])
-            episode, feedback = _with_answers(note)
-            episode = tokenized(episode, chat, messages, limit)
+            messages = _messages(note)
+            episode, feedback = _with_answers(note, messages)
+            episode = tokenized(episode, chat, opened([message.for_model(chat) for message in messages]), limit)
         else:
             episode = dataclasses.replace(note.episode, steps=tuple(map(self._respelt, note.steps)))
             episode, feedback = imported(episode, chat, self._rollout, limit), note.feedback
@@ -107,11 +107,11 @@ def _messages(note: Note) -> list[WireMessage]:
     return messages
 
 
-def _with_answers(note: Note) -> tuple[Episode, tuple[Feedback, ...]]:
+def _with_answers(note: Note, messages: list[WireMessage]) -> tuple[Episode, tuple[Feedback, ...]]:
     """A reply with no action, such as the last, becomes a step too, so that the model learns how to end."""
     steps, own = list[Step](), dict(zip(note.places, note.steps, strict=True))
     numbers = dict[int, int]()
-    for place, message in enumerate(_messages(note)):
+    for place, message in enumerate(messages):
         if message.role == "assistant":
             numbers[place] = len(steps)
             steps.append(dataclasses.replace(own.get(place) or Step(0, message.text, None, ""), index=len(steps)))
