@@ -106,6 +106,13 @@ def read(path: str | Path) -> bytes | None:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+def head(path: Path, size: int) -> bytes:
+    """A file's first bytes. A missing file has none."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), _open(path) as file:
+        return file.read(size)
+    return b""
+
+
 @contextlib.contextmanager
 def fetched(path: Path) -> Iterator[Path]:
     """A local file with the content: the file itself, or a temporary copy of an object."""

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -13,7 +14,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.errors import InputError
 from tfrl.report.chart import line_chart, stacked_chart
 from tfrl.report.curves import Curves, Line
@@ -26,6 +27,17 @@ _EVALUATIONS = 200
 _CONFIG_ROWS = 300
 _TABLE_ROWS = 16
 _TAGS = 6
+_FRAME = re.compile(r'<!doctype html>.*? · tfrl</title>.*?<span class="brand">tfrl</span><nav>.*?<h1>(.*?)</h1>', re.S)
+_OF_TRACES = re.compile(r"Faults in \S+ traces?")
+
+
+def _is_page(path: Path, of_traces: bool) -> bool:
+    found = _FRAME.match(storage.head(path, 1 << 16).decode(errors="replace"))
+    return found is not None and bool(_OF_TRACES.fullmatch(found[1])) == of_traces
+
+
+RUNS_PAGE = outputs.Kind("a report on runs", lambda path: _is_page(path, of_traces=False))
+TRACES_PAGE = outputs.Kind("a report on traces", lambda path: _is_page(path, of_traces=True))
 
 
 def write_report(workdirs: Sequence[str | Path], out: str | Path | None = None) -> Path:
@@ -41,6 +53,7 @@ def write_report(workdirs: Sequence[str | Path], out: str | Path | None = None) 
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{out} does not end in .html. Give the path of an HTML file.")
     runs = [_Run.read(folder, name) for folder, name in zip(folders, _names(folders), strict=True)]
+    outputs.claim(out, RUNS_PAGE)
     page = render("run.html", _one(runs[0])) if len(runs) == 1 else render("comparison.html", _several(runs))
     storage.write_atomic(out, page.encode())
     return out

@@ -12,19 +12,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.chat.remote import RemotePolicy, listed_model
 from tfrl.chat.server import RemoteConfig, Server
 from tfrl.episode import Feedback, Policy
 from tfrl.errors import InputError
 from tfrl.feedback.annotator import Needs, View, When
 from tfrl.feedback.review import FeedbackConfig, Reviewer
+from tfrl.report.html import TRACES_PAGE
 from tfrl.report.traces import FaultReport
 from tfrl.run.stop import Stop
 from tfrl.traces import export
-from tfrl.traces.files import is_annotated
 from tfrl.traces.judge import Judge, JudgeConfig
 from tfrl.traces.masking import mask
+from tfrl.traces.notes import NOTES, chats_of
 from tfrl.traces.trace import Trace, read_traces
 
 _log = logging.getLogger(__name__)
@@ -50,13 +51,13 @@ def annotate(
     """
     out = storage.locate(out)
     page = out.with_name(f"{out.name}.html" if out.suffix == ".html" else f"{out.stem}.html")
-    outputs = _checked(traces, [out, page, *([storage.locate(chat)] if chat else [])])
+    written = _claim(traces, out, page, chat)
     annotating, report = _Annotating(config or AnnotateConfig(), judge), FaultReport()
     listed: list[dict[str, Any]] = []
     with tempfile.TemporaryFile() as chats:
 
         def rows() -> Iterator[bytes]:
-            for trace, feedback in annotating.all(read_traces(traces, but=outputs)):
+            for trace, feedback in annotating.all(read_traces(traces, but=written)):
                 report.add(trace.name, trace.recording.format, trace.steps, feedback)
                 listed.extend(_listed(trace, piece) for piece in feedback)
                 if chat and (row := export.chat_row(trace, feedback)):
@@ -83,31 +84,19 @@ def annotate(
     }
 
 
-def _checked(traces: Sequence[str | Path], outputs: Sequence[Path]) -> set[Path]:
+def _claim(traces: Sequence[str | Path], out: Path, page: Path, chat: str | Path | None) -> set[Path]:
     """The outputs' absolute paths."""
     if not traces:
         raise InputError("no trace was given. Name files or folders")
     if missing := [path for path in traces if not Path(path).exists()]:
         raise InputError(f"there is no file or folder {missing[0]}")
-    places = {path if storage.in_bucket(path) else path.resolve() for path in outputs}
-    if len(places) < len(outputs):
+    kinds = [(out, NOTES), (page, TRACES_PAGE), *([(storage.locate(chat), chats_of(out))] if chat else [])]
+    places = {storage.absolute(path) for path, _ in kinds}
+    if len(places) < len(kinds):
         raise InputError("--chat names the same file as --out or its report. Give it another")
-    for path in outputs:
-        if storage.is_folder(path):
-            raise InputError(f"{path} is a folder. Give the path of a file to write")
-    named = {Path(path).resolve() for path in traces}
-    for path in places:
-        among = path in named or (path.is_file() and not named.isdisjoint(path.parents))
-        if among and path.suffix != ".html" and not _is_ours(path, outputs[0]):
-            raise InputError(f"{path} is among the traces, and would be overwritten. Write elsewhere")
+    for path, kind in kinds:
+        outputs.claim(path, kind)
     return places
-
-
-def _is_ours(path: Path, out: Path) -> bool:
-    """Whether an earlier call with the same `out` wrote it. A chat is also a part of its row there."""
-    first = next(storage.lines(path), b"")[1:-2]
-    is_chat = first.startswith(b'"messages"') and is_annotated(out)
-    return is_annotated(path) or (is_chat and any(first in line for line in storage.lines(out)))
 
 
 def _listed(trace: Trace, piece: Feedback) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.episode import Episode, Feedback
 from tfrl.errors import InputError
 from tfrl.feedback.lessons import Lesson, LessonIndex, lessons_of, read_lessons, with_lessons, write_lessons
@@ -22,16 +22,12 @@ from tfrl.workdir import FORMAT_VERSION, Workdir
 
 _log = logging.getLogger(__name__)
 
+_LESSONS = outputs.rows("lessons", lambda row: row.keys() == {"format_version", *Lesson.__annotations__})
+
 
 def gather(sources: Sequence[str | Path], out: str | Path) -> dict[str, Any]:
     """A source is a file of annotated traces, an evaluation's folder, or a workdir, whose held-out part is not read."""
-    if storage.is_folder(out):
-        raise InputError(f"{out} is a folder. Give the path of a file to write")
-    if storage.read(out):
-        try:
-            read_lessons(out)
-        except InputError:
-            raise InputError(f"{out} holds something other than lessons, and would be overwritten") from None
+    outputs.claim(out, _LESSONS)
     found = (lesson for source in sources for pair in _episodes(source) for lesson in lessons_of(*pair))
     lessons = list(dict.fromkeys(Lesson(*map(mask, dataclasses.astuple(lesson))) for lesson in found))
     write_lessons(out, lessons)

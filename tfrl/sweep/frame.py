@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.errors import InputError, RunError
-from tfrl.report.html import write_report
+from tfrl.report.html import RUNS_PAGE, write_report
 from tfrl.report.progress import Progress
 from tfrl.run import resume
 from tfrl.run.stop import Stop
@@ -39,6 +39,7 @@ def run_sweep(file: str | Path, workdir: str | Path, overrides: Sequence[str], l
     if storage.in_bucket(folder):
         raise InputError(f"a sweep appends to its logs, which {folder} cannot. Give a folder on this machine")
     storage.require_empty(folder, ours=("runs", "logs", "report.html"))
+    page = outputs.claim(folder / "report.html", RUNS_PAGE)
     workdirs, failures = {run.name: Workdir(folder / "runs" / run.name) for run in runs}, {}
     with storage.lock(folder), stop.listening():
         due = [
@@ -69,7 +70,7 @@ def run_sweep(file: str | Path, workdir: str | Path, overrides: Sequence[str], l
             except RunError as error:
                 raise RunError(f"{error}. The same command resumes the sweep") from None
         finished = [own.path for name, own in workdirs.items() if name not in failures]
-        report = str(write_report(finished, folder / "report.html")) if finished else None
+        report = str(write_report(finished, page)) if finished else None
     return SweepResult(len(runs), len(failures), failures, report)
 
 

@@ -1,14 +1,21 @@
 """Reads what `tfrl annotate` wrote."""
 
+import contextlib
+import hashlib
+import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.episode import Episode, Feedback, Step
 from tfrl.errors import InputError
 from tfrl.traces.export import FORMAT_VERSION
+
+NOTES = outputs.rows("annotated traces", lambda row: row.keys() >= {"format_version", "trace", "steps", "feedback"})
+_NOTES_START = b'{"format_version": %d, "trace": ' % FORMAT_VERSION
 
 
 class Note(msgspec.Struct):
@@ -46,3 +53,28 @@ def read_notes(path: str | Path) -> Iterator[tuple[Note, bytes]]:
         if stray := [piece.step for piece in note.feedback if not 0 <= piece.step < len(note.steps)]:
             raise InputError(f"{where} has feedback on step {stray[0]}, and {len(note.steps)} steps")
         yield note, line
+
+
+def are_notes(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return storage.head(path, len(_NOTES_START)) == _NOTES_START
+    return False
+
+
+def chats_of(notes: Path) -> outputs.Kind:
+    """Other trainers allow no mark in a chat, so ours are known by their copies in `notes`, or in notes beside them."""
+
+    def recognizes(path: Path) -> bool:
+        beside = () if storage.in_bucket(path) else filter(Path.is_file, path.parent.iterdir())
+        known: set[bytes] = set()
+        for file in filter(are_notes, {notes, *beside}):
+            with contextlib.suppress(InputError):
+                known.update(_digest(row.get("messages")) for row, _, _ in storage.rows(file, FORMAT_VERSION, ""))
+        chats = outputs.rows("", lambda row: list(row) == ["messages"] and _digest(row["messages"]) in known)
+        return chats.recognizes(path)
+
+    return outputs.Kind("the chats of notes at --out or beside it", recognizes)
+
+
+def _digest(messages: Any) -> bytes:
+    return hashlib.sha256(json.dumps(messages).encode()).digest()
