@@ -197,7 +197,7 @@ async def _judge_by_tests(changes: list[Change], route: Route) -> _Finding | Non
         if await route.passes(route.before):
             return None
         return _Finding(False, "The edit fixed the fault.", "The hidden tests pass after it, and failed before.")
-    if after.passing:
+    if after.passing and not after.broken:
         before = await route.grader.hidden(route.before)
         if after.passing > before.passing:
             counts = f"{len(after.passing)} hidden tests pass after it, and {len(before.passing)} before."

@@ -57,7 +57,7 @@ class Maker:
         reached = [each for each in every if any(reach.lines[each.path].get(line) for line in lines[each])]
         reached = without_copies(reached, files, None if record.image else folder / records.VENV)
         self._origins = {each: f"{record.goal.package}/{n // _NEIGHBOURS}" for n, each in enumerate(reached)}
-        self._functions = reached
+        self._functions, self._flaky = reached, record.flaky
         self._faults: dict[Function, list[Fault]] = {}
         self._tests: dict[Function, tuple[str, ...]] = {}
         self._queues: dict[Kind, Iterator[Fault]] = {}
@@ -101,6 +101,8 @@ class Maker:
             fail_to_pass=failing,
             pass_to_pass=passing,
             limits=_limits(_AGENT_SECONDS),
+            suite_command=f"{self._goal.suite.runner} --assert=plain {shlex.join(self._goal.suite.targets)}".strip(),
+            flaky_tests=self._flaky,
         )
 
     def confirm(self, candidate: Candidate) -> None:

@@ -12,6 +12,7 @@ from tfrl.tasks.command_run import Run, run_command
 from tfrl.tasks.repository import Changes, Start, changes_between
 from tfrl.tasks.task import Verdict
 from tfrl.tasks.verdicts import VerdictCache, judge
+from tfrl.tasks.whole_suite import WholeSuite
 
 _REPORT_BYTES = 2**25
 _RUNS_TESTS = re.compile(
@@ -33,7 +34,12 @@ class CommandGrader:
 
     async def hidden(self, files: Mapping[str, str]) -> Verdict:
         changes = self._solution(changes_between(self._task.files, files))
-        return await self._verdicts.get(["hidden", changes], lambda: self._grade(changes))
+
+        async def grade() -> Verdict:
+            suite = WholeSuite(self._start, self._control_changes(), self._limits, self._run_suite)
+            return await suite.checked(await self._grade(changes), changes)
+
+        return await self._verdicts.get(["hidden", changes], grade)
 
     async def visible(self, files: Mapping[str, str]) -> Verdict:
         """A change to a test file is undone, but still has that file run."""
@@ -102,19 +108,27 @@ class CommandGrader:
         return self._control
 
     async def _run_hidden(self, changes: Changes) -> Run:
-        tests = {**dict.fromkeys(self._start.removed_tests), **self._task.hidden_tests}
-        return await self._run(commands.hidden_command(self._task), changes, tests)
+        return await self._run(commands.hidden_command(self._task), changes, self._hidden_tests())
 
-    async def _run(self, command: str, changes: Changes, tests: Changes) -> Run:
+    async def _run_suite(self, command: str, changes: Changes, limits: Limits) -> Run:
+        return await self._run(command, changes, self._hidden_tests(), limits)
+
+    def _hidden_tests(self) -> Changes:
+        return {**dict.fromkeys(self._start.removed_tests), **self._task.hidden_tests}
+
+    async def _run(self, command: str, changes: Changes, tests: Changes, suite: Limits | None = None) -> Run:
+        """With `suite`, the limits of a whole suite, no file counts as the solution's: tasks share such a run."""
         written = {path: text for path, text in changes.items() if text is not None}
         kept = layout.overlay(written, {path: text or "" for path, text in tests.items()})
         removed = {path: None for path in changes if path not in written}
         try:
-            sandbox = await self._start.open(self._backend, self._limits, {**removed, **kept, **tests})
+            sandbox = await self._start.open(self._backend, suite or self._limits, {**removed, **kept, **tests})
         except PathError as error:
             return Run(fault=f"the files cannot be tested: {error}")
         try:
-            ran = await run_command(sandbox, command, self._task.junit_report, self._sides(written, tests))
+            ran = await run_command(
+                sandbox, command, self._task.junit_report, self._sides({} if suite else written, tests)
+            )
         finally:
             await sandbox.close()
         # Node reports a file that leaves before its first test as one test that passed.

@@ -50,6 +50,8 @@ class Task:
     test_command: str = ""  # Shell code that runs pytest or unittest in some way, ...
     junit_report: str = ""  # ... or anything at all that writes JUnit XML to the files that this pattern matches.
     visible_command: str = ""  # For the `test` tool. `{tests}` stands for some test files, `{labels}` for Django's.
+    suite_command: str = ""  # All the project's tests. A solution must also pass those that the reference passes, ...
+    flaky_tests: tuple[str, ...] = ()  # ... but for these.
 
     # A repository task starts from its environment's folder, with `start_patch` and then `files` over it.
     environment: Environment | None = None
@@ -81,6 +83,7 @@ class Verdict:
     reason: str = ""  # Why not.
     limit: Limit | None = None  # The limit that stopped the tests.
     fraction: float = 0.0  # The share of the expected tests that passed, and 0 after an attempt to cheat.
+    broken: tuple[str, ...] = ()  # Tests of the whole suite that it fails, though the task's own pass. It then gets 0.
 
     @property
     def passing(self) -> frozenset[str]:

@@ -60,6 +60,8 @@ def _check_limits(task: Task) -> None:
 def _check_tests(task: Task) -> None:
     if task.junit_report and not task.test_command:
         raise ValueError("junit_report needs a test_command that writes it")
+    if task.suite_command and not (task.test_command or task.environment):
+        raise ValueError("suite_command needs a test_command or an environment")
     if task.asserts_on:
         if task.test_command:
             raise ValueError("asserts_on and test_command are two ways to run the tests; give one")
