@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEED ?= 0
 WORKDIR ?= runs/quickstart-$(SEED)
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test test-bubblewrap lint
 
 install: .venv/.installed
 
@@ -17,6 +17,12 @@ quickstart: install
 
 test: install
 	.venv/bin/pytest --numprocesses=2 --dist=loadfile -ra
+
+# The tests that differ under bubblewrap. `make test` includes them where it is installed.
+test-bubblewrap: install
+	.venv/bin/python -c 'from tfrl.sandbox.choose import try_backends; raise SystemExit(try_backends()["bubblewrap"] or 0)'
+	.venv/bin/pytest --numprocesses=2 --dist=loadfile -ra -k 'bubblewrap or holds_the_answer or may_use_pip or real_mini_swe' \
+		tests/sandbox tests/autoinstall tests/synth tests/serve/test_record.py
 
 lint: install
 	.venv/bin/ruff check .

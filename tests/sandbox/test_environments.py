@@ -18,7 +18,7 @@ from tfrl.sandbox import project, sites
 from tfrl.sandbox.once import Once
 from tfrl.sandbox.protocol import Environment, Limits
 
-once = pytest.mark.parametrize("backend", ["bubblewrap"], indirect=True)
+once = pytest.mark.parametrize("backend", ["landlock"], indirect=True)
 
 
 def put(folder, files):
@@ -155,6 +155,20 @@ def test_the_system_toolchains_work(open_box, program, source, script):
     if not shutil.which(program, path="/usr/bin"):
         pytest.skip(f"{program} is not installed.")
     assert open_box({"source": source.encode()}).bash(script).output == b"42\n"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "git init -q; git add a; echo 2 > a; git diff --stat >/dev/null",
+        "python -m pip config list >/dev/null; python -c 'from pip._vendor import distro; distro.info()'",
+        "python -c 'import mimetypes, psutil; mimetypes.init(); psutil.virtual_memory()'",
+    ],
+    ids=["git", "pip", "python"],
+)
+def test_programs_do_not_trip_over_the_machines_settings(open_box, script):
+    result = open_box({"a": b"1"}).bash(f"set -e; {script}")
+    assert (result.exit_status, result.output) == (0, b"")
 
 
 def test_a_readable_file_or_link_may_lie_directly_in_tmp(backend, tmp_path):

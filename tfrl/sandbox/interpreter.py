@@ -19,11 +19,25 @@ from tfrl.sandbox.workspace import within
 # checkout or a home folder.
 _SYSTEM = (
     *("/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/local/lib"),
-    *("/usr/share/zoneinfo", "/etc/alternatives", "/etc/ld.so.cache", "/etc/mime.types"),
+    *("/usr/share/zoneinfo", "/usr/share/cmake*", "/etc/alternatives", "/etc/ld.so.cache", "/etc/mime.types"),
     "/etc/python3*",  # Debian's `sitecustomize`.
     # What the system's compilers and runtimes read.
-    *("/usr/include", "/usr/share/nodejs", "/etc/ssl/openssl.cnf", "/usr/share/java", "/etc/java*", "/usr/share/perl"),
+    *("/usr/include", "/usr/share/nodejs", "/etc/ssl/openssl.cnf", "/usr/share/java", "/etc/java*", "/usr/share/perl*"),
+    *("/etc/perl", "/usr/share/git-core", "/usr/share/misc", "/usr/share/file", "/etc/magic", "/usr/share/terminfo"),
+    # Under Landlock a closed file still exists, and a program that finds one expects to read it.
+    *("/etc/*[-_]release", "/etc/*[-_]version", "/etc/timezone", "/etc/localtime", "/etc/inputrc", "/etc/terminfo"),
+    *("/etc/httpd/mime.types", "/etc/httpd/conf/mime.types", "/etc/apache*/mime.types", "/usr/local/etc/mime.types"),
+    *("/etc/protocols", "/etc/services", "/etc/mailcap", "/etc/crypto-policies", "/usr/share/crypto-policies"),
 )
+# The machine's own settings for these tools may hold credentials, so they stay closed, and are not looked for.
+_NO_SETTINGS = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "PIP_CONFIG_FILE": os.devnull,
+    "UV_NO_SYSTEM_CONFIG": "1",
+    "NPM_CONFIG_GLOBALCONFIG": os.devnull,
+    "SYSTEM_WGETRC": os.devnull,
+}
 _IN_PREFIX = ("bin", "lib", "lib64", "pyvenv.cfg")
 
 FIXED = {
@@ -105,6 +119,7 @@ def find_interpreter(scratch: str, python: str = "", extra: Sequence[str] = ()) 
     folders = [os.path.dirname(executable), *filter(os.path.isdir, tools), "/usr/bin", "/bin"]
     paths = [*extra, *(path for pattern in _SYSTEM for path in glob.glob(pattern))]
     paths += [os.path.join(prefix, name) for prefix in found.prefixes for name in _IN_PREFIX]
+    paths += [python] if sealed.read(python) else []  # It holds nothing else.
     if os.path.realpath(os.path.join(folders[0], "python")) != os.path.realpath(executable):
         shim = Path(scratch, "bin", "python")
         shim.parent.mkdir()
@@ -112,7 +127,7 @@ def find_interpreter(scratch: str, python: str = "", extra: Sequence[str] = ()) 
         shim.chmod(0o755)
         folders.insert(0, str(shim.parent))
         paths.append(str(shim.parent))
-    environ = {"PATH": ":".join(dict.fromkeys(folders)), **FIXED}
+    environ = {"PATH": ":".join(dict.fromkeys(folders)), **FIXED, **_NO_SETTINGS}
     if not python and site.ENABLE_USER_SITE and site.getusersitepackages() in sys.path:
         paths.append(site.getusersitepackages())
         environ["PYTHONUSERBASE"] = site.getuserbase()

@@ -14,6 +14,8 @@ _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REFER, _TRUNCATE = 1, 2, 4, 8, 1 << 13, 1 << 14
 _BIND, _CONNECT = 1, 2
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
+# They tell of the machine, and of no process.
+_FACTS = [f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version", "filesystems")]
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -56,6 +58,7 @@ def landlock(abi: int, readable: list[str], writable: list[str]) -> None:
     scopes = 0b11 if abi >= SIGNAL_SCOPE_ABI else 0
     rules = [(path, _EXECUTE | _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0)) for path in readable]
     rules += [(path, _READ_FILE | _WRITE_FILE | _TRUNCATE) for path in _DEVICES if os.path.exists(path)]
+    rules += [(path, _READ_FILE) for path in _FACTS if os.path.exists(path)]
     rules += [(path, everything) for path in writable]
     ruleset = _ruleset(everything, scopes, rules)
     call("syscall", _RESTRICT_SELF, ruleset, 0)
