@@ -17,11 +17,13 @@ from tfrl.errors import InputError, RunError
 READ = ToolSpec("read", "Shows a file.", (Parameter("path"),))
 OPENING = (Message("system", "Work."), Message("user", "Fix it."))
 GREEDY = Sampling(9, 0.0)
+NEUTRAL = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
 
 
 @pytest.fixture(autouse=True)
 def no_key(monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
 
 
 def ask(url, messages=OPENING, tools=(), limits=GREEDY, keys=((0,),), **settings):
@@ -40,7 +42,7 @@ def test_a_request_as_the_api_has_it(suffix):
     assert (action.text, action.cut_off, action.tokens) == ("submit", False, 7)
     said = zip(("system", "user", "assistant", "user"), ("Work.", "Fix it.", "ls", "a\\udc80"), strict=True)
     messages = [{"role": role, "content": content} for role, content in said]
-    assert server.bodies == [{"model": "m", "messages": messages, "max_tokens": 9, "temperature": 0.0}]
+    assert server.bodies == [{"model": "m", "messages": messages, "max_tokens": 9, "temperature": 0.0} | NEUTRAL]
     assert "Authorization" not in server.headers[0]
 
 
@@ -161,7 +163,8 @@ def test_requests_at_once_are_bounded_and_reached():
         (error(400, "This model's maximum context length is 8192 tokens."), ContextOverflow, "8192"),
         (Answer({"error": {"code": "context_length_exceeded"}}, 400), ContextOverflow, "400"),
         (error(400, "the request exceeds the available context size"), ContextOverflow, "400"),
-        (error(401, "who are you?"), InputError, r"Put its key in \$OPENAI_API_KEY"),
+        (error(401, "who are you?"), InputError, r"Put its key in .*remote.key_variable"),
+        (error(400, "Input length (9 tokens) exceeds the maximum allowed length (8)"), ContextOverflow, "400"),
         (error(404, "The model m does not exist"), InputError, "does not exist.*Check the URL and --model"),
         (Answer(b"", 307, {"Location": "/elsewhere"}), InputError, "status 307"),
         (Answer({"error": {"code": "insufficient_quota"}}, 429), RunError, "no credit"),
@@ -181,12 +184,59 @@ def test_a_server_that_refuses_max_tokens_gets_its_newer_name():
     assert server.bodies[1]["max_completion_tokens"] == 9
 
 
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        ("Unrecognized request argument supplied: {}", {"top_p", "presence_penalty", "frequency_penalty"}),
+        ("{} must be above 0", {"top_p", "presence_penalty", "frequency_penalty"}),
+        ("Extra inputs are forbidden", set()),
+    ],
+)
+def test_a_server_that_refuses_a_neutral_field_is_asked_without_it(words, kept):
+    def reply(body):
+        foreign = sorted({"top_k", "min_p", "repetition_penalty"} & body.keys())
+        return error(400, words.format(foreign[0])) if foreign else completion("ls")
+
+    with ChatServer(reply) as server:
+        assert ask(server.url, keys=[(0,), (1,)]).text == "ls"
+    assert server.bodies[-1].keys() & NEUTRAL.keys() == kept
+
+
+def test_openais_key_goes_to_no_other_server_unless_it_is_named(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai")
+    monkeypatch.setenv("OTHER_KEY", "sk-other")
+    with ChatServer(in_turn(completion("ls"))) as base, ChatServer(in_turn(completion("ls"))) as other:
+        ask(other.url)
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{base.url}/v1/")
+        ask(other.url)
+        ask(other.url, key_variable="OTHER_KEY")
+        ask(base.url)
+        ask(base.url, key_variable="OTHER_KEY")
+    assert [each.get("Authorization") for each in other.headers] == [None, None, "Bearer sk-other"]
+    assert [each.get("Authorization") for each in base.headers] == ["Bearer sk-openai", "Bearer sk-other"]
+
+
+@pytest.mark.parametrize(
+    ("url", "is_openai"),
+    [
+        ("https://api.openai.com", True),
+        ("https://EU.api.openai.com:443/v1/", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://api.openai.com@host.example/v1", False),
+        ("https://host.example/api.openai.com/v1", False),
+    ],
+)
+def test_openai_is_known_by_its_host(url, is_openai):
+    assert Server(url, RemoteConfig()).key_variable == ("OPENAI_API_KEY" if is_openai else "")  # Nothing is sent.
+
+
 def test_secrets_are_sent_and_never_shown(monkeypatch, caplog):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-s3cret\n")
     with ChatServer(lambda body: error(503, f"{server.paths[-1]} {server.headers[-1]['Authorization']}")) as server:
         for url in (f"{server.url}?key=s3cret-query", server.url.replace("//", "//me:s3cret-word@")):
             with pytest.raises(NoAnswer, match=r"\*\*\*") as raised:
-                ask(url, attempts=2)
+                ask(url, attempts=2, key_variable="OPENAI_API_KEY")
             assert "s3cret" not in str(raised.value) + caplog.text and "bWU6" not in str(raised.value)
     assert server.paths[0] == "/v1/chat/completions?key=s3cret-query"
     assert [server.headers[n]["Authorization"] for n in (0, 2)] == ["Bearer sk-s3cret", "Basic bWU6czNjcmV0LXdvcmQ="]

@@ -33,6 +33,7 @@ def flags(tmp_path, monkeypatch):
     rows = [{"id": name, "prompt": name, **task} for name in "abc"]
     (tmp_path / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     quick = ["--set=remote.attempts=2", "--set=remote.backoff_seconds=0.001", "--set=rollout.max_steps=3"]
+    quick.append("--set=remote.key_variable=OPENAI_API_KEY")
     return ["eval", f"--tasks={tmp_path}/tasks.jsonl", f"--out={tmp_path}/out", "--json", *quick]
 
 

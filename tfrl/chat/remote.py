@@ -17,6 +17,16 @@ from tfrl.errors import InputError, RunError
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
 # Fields that some servers refuse by name, each with the one that they take in its place.
 _FALLBACKS = {"max_tokens": "max_completion_tokens", "parallel_tool_calls": None, "seed": None}
+# A server fills in what a request leaves out from the model's generation_config.json. These values change no logit.
+_NEUTRAL = {
+    "top_p": 1.0,
+    "top_k": -1,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+_ABOUT_A_FIELD = re.compile(r"\b(extra|additional|unexpected|field|parameter|argument|propert)", re.IGNORECASE)
 _UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown|unrecognized", re.IGNORECASE)
 
 
@@ -69,17 +79,24 @@ class RemotePolicy:
     def __init__(self, server: Server, model: str, tools: Sequence[ToolSpec] = ()) -> None:
         self._server, self._model, self._tools = server, model, tuple(tools)
         self._refused: set[str] = set()
+        self._neutral = {} if server.is_openai else dict(_NEUTRAL)  # OpenAI's own defaults are these.
 
     async def act(self, messages: Sequence[Message], key: Key, limits: Sampling) -> Action:
         while True:
-            body = self._body(messages, key, limits)
+            body, neutral = self._body(messages, key, limits), set(self._neutral)
             try:
                 return await self._server.request("chat/completions", body, lambda data: _action(data, len(messages)))
             except Rejected as error:
-                named = {name for name in _FALLBACKS if name in body and name in str(error)}
-                if not (named and _UNSUPPORTED.search(str(error))):
+                said = str(error)
+                unsupported = _UNSUPPORTED.search(said)
+                renamed = {name for name in _FALLBACKS if unsupported and name in body and name in said}
+                dropped = {name for name in neutral if name in said}
+                if not (renamed or dropped) and (unsupported or _ABOUT_A_FIELD.search(said)):
+                    dropped = neutral  # It does not say which field it lacks.
+                if not (renamed or dropped):
                     raise
-                self._refused |= named
+                self._refused |= renamed
+                self._neutral = {name: value for name, value in self._neutral.items() if name not in dropped}
 
     def _body(self, messages: Sequence[Message], key: Key, limits: Sampling) -> dict[str, Any]:
         body: dict[str, Any] = {
@@ -87,6 +104,7 @@ class RemotePolicy:
             "messages": list(_conversation(messages)),
             "max_tokens": limits.max_tokens,
             "temperature": limits.temperature,
+            **self._neutral,
         }
         if limits.top_p < 1:
             body["top_p"] = limits.top_p

@@ -26,10 +26,12 @@ _T = TypeVar("_T")
 _LARGEST_BODY = 32 * 2**20
 _LONGEST_PAUSE = 30.0
 _CONNECT_SECONDS = 10.0
+_OPENAI_KEY, _OPENAI_URL = "OPENAI_API_KEY", "OPENAI_BASE_URL"
+_OPENAI = re.compile(r"https://([a-z]+\.)?api\.openai\.com/.*")  # A region has a name of its own, such as eu.
 _SHORTEST_SECRET = 4  # Blanking a shorter one would garble a message, and hide nothing.
 # The specification has no code for it, and each server has words of its own.
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window|limit)|maximum (model|prompt|input) length|max_model_len"
+    r"context[ _](length|size|window|limit)|maximum (model|prompt|input|allowed) length|max_model_len"
     r"|(prompt|input) is too long|input token count|`inputs` tokens",
     re.IGNORECASE,
 )
@@ -38,7 +40,9 @@ _OVERFLOW = re.compile(
 @dataclass(frozen=True)
 class RemoteConfig:
     model: str = ""  # By default, the one that the server lists.
-    key_variable: str = "OPENAI_API_KEY"  # The environment variable that holds the key, if the server needs one.
+    # The environment variable that holds this server's key. By default none is sent, except that OpenAI and
+    # $OPENAI_BASE_URL get $OPENAI_API_KEY.
+    key_variable: str = ""
     requests_at_once: int = 16
     attempts: int = 8
     backoff_seconds: float = 0.25  # The first pause between attempts. It doubles each time.
@@ -49,7 +53,7 @@ class RemoteConfig:
         for name in ("requests_at_once", "attempts", "backoff_seconds", "request_seconds", "total_seconds"):
             if not getattr(self, name) > 0:
                 raise InputError(f"remote.{name} is {getattr(self, name)}; it must be above 0")
-        if not re.fullmatch(r"[A-Za-z_]\w*", self.key_variable):
+        if not re.fullmatch(r"([A-Za-z_]\w*)?", self.key_variable):
             raise InputError("remote.key_variable must be the name of an environment variable, and not the key itself")
 
 
@@ -67,12 +71,14 @@ class Server:
     """Use it in `async with`. Only `address`, which has no credentials, is ever shown."""
 
     def __init__(self, url: str, config: RemoteConfig) -> None:
-        given, key = _parse_url(url), os.environ.get(config.key_variable, "").strip()
+        given = _parse_url(url)
+        self.address = _address(given)
+        self.is_openai = bool(_OPENAI.fullmatch(self.address))
+        owns_key = self.is_openai or self.address == _base_address()
+        self.key_variable = config.key_variable or (_OPENAI_KEY if owns_key else "")
+        key = os.environ.get(self.key_variable, "").strip()
         if not (key.isascii() and key.isprintable()):
-            raise InputError(f"${config.key_variable} has a character that no key has. Set it to the key alone")
-        path = given.path.rstrip("/").removesuffix("/chat/completions")
-        path = path if re.search(r"/v\d", path) else f"{path}/v1"
-        self.address = str(httpx.URL(scheme=given.scheme, host=given.host, port=given.port, path=path))
+            raise InputError(f"${self.key_variable} has a character that no key has. Set it to the key alone")
         self._config, self._query = config, given.params
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._login = (given.username, given.password) if given.userinfo else None
@@ -148,11 +154,12 @@ class Server:
             raise _Transient(f"the answer is not in the API's form: {self._shown(text)!r}") from None
 
     def _failure(self, path: str, response: httpx.Response, text: str) -> Exception:
-        status, variable = response.status_code, self._config.key_variable
+        status = response.status_code
         said = f"status {status} {self._shown(text)}".rstrip()
         if status in (401, 403):
             held = "Check the key in" if "Authorization" in self._headers else "Put its key in"
-            return InputError(f"{self.address} refused access ({said}). {held} ${variable}")
+            where = f"${self.key_variable}" if self.key_variable else "$NAME, and give --set=remote.key_variable=NAME"
+            return InputError(f"{self.address} refused access ({said}). {held} {where}")
         if status in (404, 405) or status < 400:
             return InputError(f"{self.address}/{path} gave {said}. Check the URL and --model")
         if status == 402 or "insufficient_quota" in text:
@@ -179,6 +186,20 @@ def _parse_url(url: str) -> httpx.URL:
         if parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 80) < 2**16:
             return parsed
     raise InputError("the policy is no valid http:// or https:// URL. Give a server's, as in http://HOST:PORT/v1")
+
+
+def _address(url: httpx.URL) -> str:
+    path = url.path.rstrip("/").removesuffix("/chat/completions")
+    path = path if re.search(r"/v\d", path) else f"{path}/v1"
+    return str(httpx.URL(scheme=url.scheme, host=url.host, port=url.port, path=path))
+
+
+def _base_address() -> str | None:
+    """Of the server that the user's other programs send OpenAI's key to."""
+    try:
+        return _address(_parse_url(os.environ.get(_OPENAI_URL, "")))
+    except InputError:
+        return None
 
 
 def _is_loopback(host: str) -> bool:

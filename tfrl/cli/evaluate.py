@@ -51,7 +51,7 @@ COMMANDS = {
             "temperature": "By default 0 for one sample, and for more, rollout.sampling.temperature.",
             "seed": "Of the sampling. By default 0.",
             "lessons": "A file that `tfrl lessons` wrote. Each prompt gets the three that fit it best.",
-            "model": "For a URL: by default, the one model that it lists. The key is read from $OPENAI_API_KEY.",
+            "model": "For a URL: by default, the one model that it lists. For its key, set remote.key_variable.",
         },
         overrides=True,
     ),
