@@ -83,7 +83,9 @@ def recipe(folder: Path, arm: str, seed: int) -> RunConfig:
     return RunConfig(
         model="HuggingFaceTB/SmolLM2-135M-Instruct",
         tasks=Repairs(train=1),
-        traces=Traces(str(folder / ("annotated.jsonl" if arm == "annotated" else "successes.jsonl")), PER_STEP),
+        traces=Traces(
+            str(folder / ("annotated.jsonl" if arm == "annotated" else "successes.jsonl")), PER_STEP, cut=True
+        ),
         groups=0,
         steps=steps,
         seed=seed,

@@ -173,8 +173,19 @@ def test_a_hint_that_overflows_is_skipped_and_its_action_still_trained(chat):
     assert len(read_back(batch, "policy")) == 2
 
 
-def test_an_action_beyond_the_row_is_skipped_and_earlier_ones_are_kept(chat):
+@pytest.mark.parametrize("seed", range(8))
+def test_every_action_is_trained_alike_whatever_the_rows_size(chat, seed):
+    rng = np.random.default_rng(seed)
+    turns = [Turn("x" * rng.integers(1, 40), "!" * rng.integers(300), PROGRESS) for _ in range(4)]
+    groups, credit = [group(play(chat, turns))], CreditConfig(verified=1.0)
+    small = BatchShape(int(rng.integers(1, 300)), entries=int(rng.choice([0, 8])))
+    (batch, stats), (whole, _) = (make_batch(groups, chat, credit, shape) for shape in (small, BatchShape(4096)))
+    assert stats["skipped_too_long"] == 0 and read_back(batch, "verified") == read_back(whole, "verified")
+
+
+def test_of_a_trace_that_is_cut_the_actions_within_the_row_are_kept(chat):
     played = play(chat, [Turn("read", "!" * 300, PROGRESS), Turn("edit", notes=PROGRESS)])
+    played = replace(played[0], imported=True), played[1]
     _, stats = make_batch([group(played)], chat, CreditConfig(verified=1.0), SHAPE)
     assert (stats["skipped_too_long"], stats["entries_verified"], stats["action_tokens"]) == (1, 2, 2)
 

@@ -143,3 +143,10 @@ def test_a_recipe_that_could_learn_nothing_is_refused(notes, tmp_path):
     for name, cause in (("offline", "traces.path is not set"), ("harness", "tfrl serve")):
         with pytest.raises(InputError, match=cause):
             train(load_recipe(name), tmp_path / "run")
+
+
+def test_a_trace_longer_than_a_row_is_refused_before_the_run_starts(notes, tmp_path):
+    with pytest.raises(InputError, match=r"needs a row of (\d+) tokens, and batch.row_tokens is 128.*traces.cut"):
+        train(recipe(notes, "batch.row_tokens=128"), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+    train(recipe(notes, "batch.row_tokens=128", "traces.cut=true", "steps=0"), tmp_path / "run")

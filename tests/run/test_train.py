@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tfrl.cli.main import run
+from tfrl.credit.config import CreditConfig
 from tfrl.episode import Call, Change, Step
 from tfrl.errors import InputError, RunError
 from tfrl.feedback.review import review_steps
@@ -209,3 +210,13 @@ def test_the_manuals_recipe_loads_and_its_annotator_passes_the_gate(tmp_path):
     step = Step(0, "edit", Call("edit"), "Edited a.py.", changes=(change,))
     assert config.rollout.specs[-1].name == "files"
     assert [piece.kind for piece in asyncio.run(review_steps("Fix it.", [step], config.feedback))] == ["style"]
+
+
+def test_a_step_with_an_action_past_its_row_gets_wider_rows(tmp_path):
+    settings = ["steps=1", "groups=1", "tasks.heldout=0", "rollout.max_steps=8", "batch.row_tokens=320"]
+    config = replace(load_recipe("smoke", settings), credit=CreditConfig(step_penalty=1.0))
+    train(config, tmp_path)
+    row, [group] = Workdir(tmp_path).last_metrics(), Workdir(tmp_path).read_groups(1)
+    assert max(len(each.context(each.steps[-1].span)) for each in group.episodes) > 320
+    sampled = sum(len(span.ids) for each in group.episodes for span in each.spans if span.origin == "sampled")
+    assert row["batch/action_tokens"] == sampled and row["updated"] and row["logprob_gap"] < 1e-4

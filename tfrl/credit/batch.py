@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,11 +12,25 @@ from tfrl.chat.template import Chat
 from tfrl.credit import baselines
 from tfrl.credit.baselines import Credit, Scores
 from tfrl.credit.config import BatchShape, CreditConfig
-from tfrl.credit.pack import Batch, pack
+from tfrl.credit.pack import Batch, longest_action, pack, width_for
 from tfrl.credit.rows import Continuation
 from tfrl.episode import Episode, Feedback, Group, Message, Step
 
 Role = Literal["user", "tool"]
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """A batch that is not packed yet, since hosts must first agree on the width of its rows."""
+
+    items: Sequence[Continuation]
+    terms: Sequence[str]
+    width: int  # For `BatchShape.widened`.
+    stats: dict[str, float]
+
+    def packed(self, shape: BatchShape) -> tuple[Batch, dict[str, float]]:
+        batch, _, sizes = pack(self.items, self.terms, shape)
+        return batch, {name: float(value) for name, value in (sizes | self.stats).items()}
 
 
 def make_batch(
@@ -27,14 +41,29 @@ def make_batch(
     observation_role: Role = "user",
     scores: Sequence[Sequence[Scores]] | None = None,
 ) -> tuple[Batch, dict[str, float]]:
-    """Turns groups into a batch for the train step, and counts what went in and what was left out.
+    """Turns groups into a batch for the train step, and counts what went in and what was left out."""
+    weighed = weigh(groups, chat, credit, shape, observation_role, scores)
+    return weighed.packed(shape.widened(weighed.width))
 
-    Every term is divided by the batch's action tokens: those of sampled actions and accepted retries that fit a row.
+
+def weigh(
+    groups: Sequence[Group],
+    chat: Chat,
+    credit: CreditConfig,
+    shape: BatchShape,
+    observation_role: Role = "user",
+    scores: Sequence[Sequence[Scores]] | None = None,
+    context: int = 0,
+) -> Weighed:
+    """Gives each action its weights. Rows widen to hold any that was played, and any branch within `context`.
+
+    Every term is divided by the batch's action tokens: those of sampled actions and accepted retries.
     Broken episodes count for nothing. `advantages` has the rule for helped episodes. The outcome's gradient reaches
     every sampled action up to and including the one that the first accepted retry replaced. `scores` are those of
     `credit.heads`, for each episode of each group.
     """
-    builder = _Builder(chat, credit, shape, observation_role)
+    most = max(shape.row_tokens, context, longest_action(groups))
+    builder = _Builder(chat, credit, shape, most, observation_role)
     credited: list[tuple[Episode, Sequence[Feedback], Credit]] = []
     broken = without_signal = 0
     for number, group in enumerate(groups):
@@ -55,10 +84,8 @@ def make_batch(
         replace(item, weights={term: weight / builder.action_tokens for term, weight in item.weights.items()})
         for item in builder.items
     ]
-    batch, _, sizes = pack(items, credit.active, shape)
     episodes = max(len(every_advantage), 1)
     stats = {
-        **sizes,
         **{f"entries_{term}": sum(len(i.targets) for i in items if term in i.weights) for term in credit.active},
         "action_tokens": builder.action_tokens,
         "skipped_too_long": builder.skipped_too_long,
@@ -69,14 +96,15 @@ def make_batch(
         "advantage_mean": sum(every_advantage) / episodes,
         "advantage_abs_mean": sum(map(abs, every_advantage)) / episodes,
     }
-    return batch, {name: float(value) for name, value in stats.items()}
+    return Weighed(items, credit.active, width_for(items, shape, most), stats)
 
 
 class _Builder:
     """Collects the continuations that have a weight, before the batch's denominator is known."""
 
-    def __init__(self, chat: Chat, credit: CreditConfig, shape: BatchShape, observation_role: Role) -> None:
-        self._chat, self._credit, self._shape, self._role = chat, credit, shape, observation_role
+    def __init__(self, chat: Chat, credit: CreditConfig, shape: BatchShape, most: int, observation_role: Role) -> None:
+        self._chat, self._credit, self._role = chat, credit, observation_role
+        self._usual, self._shape = shape, shape.widened(most)
         self.items: list[Continuation] = []
         self.action_tokens = self.skipped_too_long = self.skipped_hints = self.skipped_mastered = 0
 
@@ -88,7 +116,7 @@ class _Builder:
         for note in feedback:
             said[note.step, note.attempt].append(note)
         for step, action in _actions(episode):
-            if not action.fits(self._shape):
+            if episode.imported and len(action.path) > self._usual.row_tokens:  # As `traces.cut` allows.
                 self.skipped_too_long += 1
                 continue
             self.action_tokens += len(action.targets)

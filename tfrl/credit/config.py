@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tfrl.chat.hint import HintFormat
@@ -103,7 +103,7 @@ class CreditConfig:
 
 @dataclass(frozen=True)
 class BatchShape:
-    """The sizes that the train step is compiled for. An action is trained if it fits a row with its context."""
+    """The sizes that the train step is compiled for. A step with a longer action gets wider rows."""
 
     row_tokens: int = 1024
     teacher_tokens: int = 0  # The teacher's row also holds hints. 0 means half as long again as `row_tokens`.
@@ -123,3 +123,13 @@ class BatchShape:
     @property
     def max_entries(self) -> int:
         return self.entries or self.row_tokens * 2
+
+    def widened(self, tokens: int) -> "BatchShape":
+        """With rows that hold any action which has this many tokens with its context. 0 changes nothing."""
+        more = max(tokens - self.row_tokens, 0)
+        return replace(
+            self,
+            row_tokens=self.row_tokens + more,
+            teacher_tokens=self.teacher_tokens and self.teacher_tokens + more,
+            entries=self.entries and max(self.entries, tokens),
+        )

@@ -8,6 +8,7 @@ import numpy as np
 from tfrl.credit.config import BatchShape
 from tfrl.credit.rows import Continuation, fill_rows
 from tfrl.credit.tree import Tokens
+from tfrl.episode import Group
 
 # The leading axis is a power of two and at least this long, so that its length seldom forces a new compilation.
 _MIN_MICRO_BATCHES = 64
@@ -99,6 +100,25 @@ def pack(
     }
     batch = Batch(student, teacher, entries, np.asarray(count, np.int32))
     return batch, [places[member] for member in range(len(items))], sizes
+
+
+def width_for(items: Sequence[Continuation], shape: BatchShape, most: int) -> int:
+    """What to give `shape.widened` so that each item fits. It doubles, since every new width costs a compilation."""
+    width = 0
+    while width < most and not all(item.fits(shape.widened(width)) for item in items):
+        width = min(2 * width or shape.row_tokens, most)
+    return width
+
+
+def longest_action(groups: Sequence[Group]) -> int:
+    """In tokens, with its context. Traces do not count."""
+    longest = 0
+    for episode in (episode for group in groups for episode in group.episodes if not episode.imported):
+        ends: list[int] = []
+        for span in episode.spans:
+            ends.append(len(span.ids) + (0 if span.parent is None else ends[span.parent]))
+        longest = max([longest, *ends])
+    return longest
 
 
 def as_part(batch: Batch, share: float, micro_batches: int) -> Batch:

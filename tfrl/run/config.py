@@ -39,6 +39,7 @@ class Traces:
     # Keeps each trace's own system prompt, tools and results. Otherwise they become those of `rollout`.
     verbatim: bool = False
     failed: bool = True  # Whether to take traces that are known to have failed. They hold faults that nothing blamed.
+    cut: bool = False  # Trains only the start of a trace that is longer than a row. Otherwise such a trace is refused.
 
     def __post_init__(self) -> None:
         if self.per_step < 1:

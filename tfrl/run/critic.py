@@ -6,7 +6,7 @@ import numpy as np
 
 from tfrl.credit.baselines import Scores, questions
 from tfrl.credit.config import BatchShape
-from tfrl.credit.pack import pack
+from tfrl.credit.pack import longest_action, pack, width_for
 from tfrl.episode import Group
 from tfrl.learn.place import host_shape
 from tfrl.learn.score import head_outputs
@@ -18,14 +18,15 @@ def score_groups(
 ) -> tuple[list[list[Scores]], float]:
     """The scores of each group's episodes, and how many tokens were read for them."""
     scores: list[list[Scores]] = []
-    items, slots = [], []
+    items, slots, most = [], [], max(shape.row_tokens, longest_action(groups))
     for group in groups:
         scores.append([{name: np.full(len(episode.steps), np.nan) for name in heads} for episode in group.episodes])
         for episode, own in zip(group.episodes, scores[-1], strict=True):
             for (name, step), item in questions(episode, list(heads)).items():
-                if item.fits(shape):
+                if item.fits(shape.widened(most)):
                     items.append(item)
                     slots.append((name, own[name], step))
+    shape = shape.widened(width_for(items, shape, most))
     batch, places, sizes = pack(items, (), host_shape(shape, model.mesh))
     found = {name: np.asarray(values) for name, values in head_outputs(model, weights, heads, batch).items()}
     for (name, array, step), place in zip(slots, places, strict=True):

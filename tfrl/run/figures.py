@@ -126,6 +126,6 @@ def warnings(metrics: Mapping[str, float], tallies: Sequence[Tally]) -> Iterator
     if metrics.get("nonfinite"):
         yield "an update was skipped, since its loss or gradient is not finite"
     if metrics.get("batch/skipped_too_long"):
-        yield "actions that do not fit a row with their context were not trained; raise batch.row_tokens"
+        yield "traces.cut left out actions that do not fit a row with their context; raise batch.row_tokens"
     for reason in sorted({reason for each in tallies for reason in each["outcomes"]["broken"]}):
         yield f"an episode broke and was left out: {reason}"

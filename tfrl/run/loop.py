@@ -17,7 +17,7 @@ import numpy as np
 from tfrl import config as configs
 from tfrl import storage
 from tfrl.credit.baselines import Scores
-from tfrl.credit.batch import make_batch
+from tfrl.credit.batch import weigh
 from tfrl.credit.pack import as_part
 from tfrl.episode import Group
 from tfrl.errors import InputError, RunError
@@ -33,7 +33,7 @@ from tfrl.run import figures, resume
 from tfrl.run.actor import Actor
 from tfrl.run.critic import score_groups
 from tfrl.run.feed import Fed, Feed, Playing, with_traces
-from tfrl.run.setup import Setup
+from tfrl.run.setup import Setup, context_limits
 from tfrl.run.stop import Stop
 from tfrl.run.team import Team
 from tfrl.sample.handover import hand_over, needs_copy, sampling_model
@@ -124,15 +124,18 @@ class Run:
                 raise RunError(f"{error}. Step {self._recorded} is saved, and the same command resumes it") from error
 
     def _step(self, step: int, fed: Fed, began: float) -> dict[str, float]:
-        config, shape, team = self._config, self._shape, self._team
+        config, team = self._config, self._team
         collected = team.own(lambda: with_traces(fed.collected, self._setup, step)) if config.traces else fed.collected
         collected_at = time.monotonic()
 
         role = config.rollout.observation_role
         scores, scored_tokens = self._score(collected.groups) if config.credit.heads else (None, 0.0)
-        batch, stats = team.own(
-            lambda: make_batch(collected.groups, self._setup.chat, config.credit, shape, role, scores)
+        context = min(context_limits(self._setup.model, config.sampler).values())
+        weighed = team.own(
+            lambda: weigh(collected.groups, self._setup.chat, config.credit, self._shape, role, scores, context)
         )
+        shape = self._shape.widened(max(team.each(lambda: weighed.width)))
+        batch, stats = team.own(lambda: weighed.packed(shape))
         stats |= {"scored_tokens": scored_tokens} if scores else {}
         tallies = team.each(lambda: figures.tally(collected, fed.sampling, stats))
         team.each(lambda: figures.check_mostly_whole([tally["outcomes"] for tally in tallies]))

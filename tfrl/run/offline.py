@@ -5,6 +5,7 @@ import hashlib
 import logging
 import math
 import zlib
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -63,6 +64,18 @@ class TraceSet:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def check_lengths(self, indices: Iterable[int], chat: Chat, limits: Mapping[str, int]) -> None:
+        """Refuses a trace with an action that could not be trained. The likeliest come first."""
+        name, limit = min(limits.items(), key=lambda item: item[1])
+        for index in sorted(indices, key=lambda index: -len(self._rows[index])):
+            (episode,) = self.group(index, chat).episodes
+            last = max((step.span for step in episode.steps if step.span is not None), default=None)
+            if last is not None and (length := len(episode.context(last)) + len(episode.spans[last].ids) - 1) > limit:
+                raise InputError(
+                    f"the trace {episode.task_id} needs a row of {length} tokens, and {name} is {limit}. Raise that "
+                    "limit, or set traces.cut=true to train only the actions that fit batch.row_tokens"
+                )
 
     def group(self, index: int, chat: Chat, limit: float = math.inf) -> Group:
         """`limit` is the longest context that can be trained."""

@@ -24,6 +24,7 @@ from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
 from tfrl.run.offline import TraceSet
 from tfrl.run.preflight import load_tasks, working_backend
+from tfrl.run.schedule import turn_of
 from tfrl.run.trained import check_same_model, load_trained
 from tfrl.sample.config import SamplerConfig
 from tfrl.sample.handover import hand_over, needs_copy
@@ -90,6 +91,10 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
         tasks.train, chat, config.rollout, limits | {"batch.row_tokens": config.batch.row_tokens}
     )
     tasks_that_fit(tasks.heldout, chat, config.rollout, limits)  # Those that do not fit count as unsolved.
+    if traces and config.traces and not config.traces.cut:
+        due = turn_of(1, min(config.steps * config.traces.per_step, len(traces)), len(traces), config.seed)
+        rows = {"batch.row_tokens": config.batch.row_tokens}
+        traces.check_lengths(due, chat, rows | {"the model's number of positions": model.architecture.max_positions})
     return Setup(config, source, model, chat, tasks, trainable, service, parent, traces)
 
 

@@ -131,7 +131,7 @@ def _advice(config: RunConfig, parts: dict[str, int]) -> Iterator[str]:
             *["set learn.remat=true"] * (not config.learn.remat),
             *in_bfloat16,
             *["lower batch.rows"] * (config.batch.rows > 1),
-            "lower batch.row_tokens or learn.logit_chunk",
+            "lower batch.row_tokens and sampler.context, or learn.logit_chunk",
             "raise mesh.tensor",
         ],
         "sampler_weights": [*in_bfloat16, *in_step, "use hosts with more memory, since each holds a whole copy"],

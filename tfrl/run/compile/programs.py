@@ -38,7 +38,8 @@ class Programs:
         self._config, self._model, self._sampling = config, model, handover.sampling_model(model, 0)
         self._alone = jax.sharding.SingleDeviceSharding(first_device)
         self.state = self._placed(state_shapes(model, config.learn, config.credit))
-        batch = pack([], config.credit.active, host_shape(config.batch, model.mesh))[0]
+        widest = config.batch.widened(min(config.sampler.context, model.architecture.max_positions))
+        batch = pack([], config.credit.active, host_shape(widest, model.mesh))[0]
         self.batch = shapes_on_mesh(batch, model.mesh) if model.mesh else self._placed(batch)
         self.pool = self._placed(forward.pool_shapes(self._sampling, config.sampler.cache_tokens))
 
