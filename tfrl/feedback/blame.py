@@ -13,6 +13,7 @@ from tfrl.feedback.steps import command, runs_program, runs_tests, tool
 from tfrl.tasks.layout import is_test_file
 from tfrl.tasks.task import Verdict
 
+UNRECORDED = '"Not recorded: '  # How a trace's stand-in for the unknown text of a file starts.
 _ABOUT_A_HANG = re.compile(r"\bhang|infinite|forever|never (?:ends|returns|finishes)|times? ?-?out|slow|memory", re.I)
 
 
@@ -175,6 +176,10 @@ def author(view: View, case: CaseResult, edits: Sequence[Step]) -> Step | None:
                 continue
             if _is_script(view, change.path):
                 return None
+            if (change.after or "").startswith(UNRECORDED):  # Its lines are unknown, but the call may spell this one.
+                if case.source and step.call and any(case.source in str(text) for text in step.call.args.values()):
+                    return step if step in edits else None
+                continue
             hunks = diffs.hunks(change.before or "", change.after or "")
             if any(hunk.new_start <= line < hunk.new_end for hunk in hunks):
                 return step if step in edits else None

@@ -144,6 +144,8 @@ async def _fixes(view: View, run: Run) -> AsyncIterator[tuple[CaseResult, Step]]
         if case is None or case.outcome != "passed":
             continue
         past = await blame.history(view, case.id)
+        if case not in run.cases and past.run and run.left_out > past.run.left_out:
+            continue  # It may be one of those that no longer run.
         if past.before is not None and past.before.outcome == "failed":
             fixed += 1
             edit = await blame.cause(view, case, past.edits)

@@ -1,6 +1,7 @@
 """What a step showed of the code, read from test results, pytest's output, a traceback or a type checker."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,13 @@ _EXCEPTION = re.compile(r"^(?:E +)?(?:\w+\.)*(\w*(?:Error|Exception))(?:: (.*))?
 _TRACEBACK = re.compile(r"^(?:(?:FAIL|ERROR): (\w+) .*\n-+\n)?Traceback \(most recent call last\):$", re.MULTILINE)
 _CHECKER = re.compile(r"^ *(\S+\.pyi?):(\d+)(?::\d+)?(?::| -) error: (.*)$", re.MULTILINE)
 _CHECKER_NAME = re.compile(r"name-defined|is not defined|import-not-found|could not be resolved|unknown import symbol")
+_CONFTEST = re.compile(r"^\w+ while loading conftest '(.+)'\.$", re.MULTILINE)
+_COUNTS = re.compile(
+    r"^[= ]*((?:\d+ (?:(?:sub)?tests? )?(?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun)(?:, )?)+)"
+    r"(?: in \d.*)?[= ]*$",
+    re.MULTILINE,
+)
+_STOPPED = re.compile(r"stopping after|Interrupted|KeyboardInterrupt|prevented further|_pytest\.outcomes\.Exit")
 _NOT_OURS = re.compile(r"^<frozen|/lib/python\d|-packages/")
 
 
@@ -25,6 +33,7 @@ class Run:
 
     cases: tuple[CaseResult, ...]
     rest_passed: bool = False  # The output lists only failures, and the run went to its end.
+    left_out: int = 0  # Tests that were skipped, deselected or expected to fail. They are among the rest.
 
     @property
     def failures(self) -> list[CaseResult]:
@@ -50,14 +59,41 @@ def run_of(step: Step) -> Run | None:
     if not (runs_tests(step) or runs_program(step)) or misuse(step) or missing_path(step):
         return None
     output = re.sub(r"\x1b\[[\d;]*m", "", step.observation)
-    whole = "output cut" not in output and not re.search(r"\|\s*(?:head|tail|grep)", command(step))
     cases = (*_pytest(output), *_checker(output)) or tuple(_tracebacks(output, command(step)))
-    if not any(case.outcome == "failed" for case in cases):
-        clean = step.exit_status in (0, None) and not re.search(r"\d+ (?:failed|errors?\b)(?<!\b0 errors)", output)
-        return Run(cases, rest_passed=clean and (whole or " passed" in output))
-    counted = re.search(r"\d+ passed|^Found \d+ errors?|^\d+ errors?, |^Ran \d+ tests", output, re.MULTILINE)
-    stopped = re.search(r"stopping after|Interrupted|prevented further|\d+ skipped", output)
-    return Run(cases, rest_passed=bool(whole and counted and not stopped))
+    counts = Counter[str]()
+    for line in _COUNTS.findall(output):
+        for number, word in re.findall(r"(\d{1,9}) (\w+)", line):
+            counts[word] += int(number)
+    counts["skipped"] += sum(map(int, re.findall(r"(?:skipped|expected failures)=(\d{1,9})", output)))
+    failed = sum(case.outcome == "failed" for case in cases)
+    rest_passed = _lists_every_failure(step, output, counts, failed) if failed else _shows_success(step, output, counts)
+    return Run(cases, rest_passed, counts["skipped"] + counts["xfailed"] + counts["deselected"])
+
+
+def _is_whole(step: Step, output: str) -> bool:
+    return "output cut" not in output and not re.search(r"\|\s*(?:head|tail|grep)", command(step))
+
+
+def _lists_every_failure(step: Step, output: str, counts: Counter[str], listed: int) -> bool:
+    counted = counts["passed"] or re.search(r"^Found \d+ errors?|^\d+ errors?, |^Ran \d+ tests", output, re.MULTILINE)
+    unlisted = counts["failed"] + counts["error"] + counts["errors"] > listed
+    return bool(counted and _is_whole(step, output) and not (unlisted or counts["skipped"] or _STOPPED.search(output)))
+
+
+def _shows_success(step: Step, output: str, counts: Counter[str]) -> bool:
+    """Silence is no record of it: a runner may never have started, or may still be running."""
+    failed = re.search(r"\b[1-9]\d* (?:failed|errors?\b)|^FAILED\b", output, re.MULTILINE)
+    if failed or step.exit_status not in (0, None) or _STOPPED.search(output):
+        return False
+    if not runs_tests(step):
+        return _is_whole(step, output)
+    if unittest := re.search(r"^Ran (\d{1,9}) tests? in .*\s+OK\b", output, re.MULTILINE):
+        return int(unittest[1]) > counts["skipped"]
+    if counts["passed"] or re.search(r"^(?:\S+ )?\.+ +\[100%\]\s*\Z", output, re.MULTILINE):
+        return True
+    # A script of assertions, or a project's own runner, may have only its exit status to tell by.
+    own_status = step.exit_status == 0 and not re.search(r"[|;\n]|(?<![&>])&(?![&>])", command(step))
+    return own_status and not counts.total() and not re.search(r"py\.?test|unittest|no tests", command(step) + output)
 
 
 def is_assertion(case: CaseResult) -> bool:
@@ -67,6 +103,8 @@ def is_assertion(case: CaseResult) -> bool:
 def _pytest(output: str) -> Iterator[CaseResult]:
     parts = _SECTION.split(re.split(r"^=+ (?:warnings|short test) summary", output, flags=re.MULTILINE)[0])
     sections = dict(zip(parts[1::2], parts[2::2], strict=True))
+    if conftest := _CONFTEST.search(output):
+        yield _failure(conftest[1], output[conftest.end() :])
     yield from (CaseResult(name, "passed") for name in _VERBOSE_PASS.findall(output))
     for outcome, name, summary in _SUMMARY.findall(output):
         if outcome == "PASSED":

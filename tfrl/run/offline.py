@@ -82,14 +82,19 @@ class TraceSet:
         note = msgspec.convert(storage.from_json(zlib.decompress(self._rows[index]), self._config.path), Note)
         if self._config.verbatim:
             messages = _messages(note)
+            places = [place for place, message in enumerate(messages) if message.role == "assistant"]
             episode, feedback = _with_answers(note, messages)
             episode = tokenized(episode, chat, opened([message.for_model(chat) for message in messages]), limit)
         else:
+            places = note.places
             episode = dataclasses.replace(note.episode, steps=tuple(map(self._respelt, note.steps)))
             episode, feedback = imported(episode, chat, self._rollout, limit), note.feedback
         # These stay in the context, and are not trained.
+        excluded = {index for index, place in enumerate(places) if place in note.excluded}
         steps = (
-            dataclasses.replace(step, span=None) if self._is_foreign(step) or MASK in step.action else step
+            dataclasses.replace(step, span=None)
+            if self._is_foreign(step) or MASK in step.action or step.index in excluded
+            else step
             for step in episode.steps
         )
         return Group((dataclasses.replace(episode, steps=tuple(steps)),), (feedback,))

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 def own_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any]:
     messages, places = _chat(trace, feedback)
+    unjudged, _ = _chat(trace, ())
     return {
         "format_version": FORMAT_VERSION,
         "trace": trace.name,
@@ -25,6 +26,7 @@ def own_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any]:
         "feedback": feedback,
         "messages": messages,
         "places": places,
+        "excluded": [place for place, message in enumerate(unjudged) if message.get("weight") == 0],
     }
 
 
@@ -37,18 +39,18 @@ def chat_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any] | Non
 def _chat(trace: Trace, feedback: Sequence[Feedback]) -> tuple[list[dict[str, Any]], list[int]]:
     """The messages up to the assistant's last, and each step's place among them.
 
-    An action has the weight 0 if it is faulty, or if masking has changed it.
+    An action has the weight 0 if it is faulty, if masking has changed it, or if its own file excludes it.
     """
     recording, faulty = trace.recording, {piece.step for piece in feedback if piece.fault}
     talk: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
-    for place, role, text in recording.talk:
-        weight = {"weight": int(MASK not in text)} if role == "assistant" else {}
+    for number, (place, role, text) in enumerate(recording.talk):
+        weight = {"weight": int(MASK not in text and number not in recording.excluded)} if role == "assistant" else {}
         talk[place].append({"role": role, "content": text, **weight})
     messages: list[dict[str, Any]] = [{"role": "system", "content": recording.system}] * bool(recording.system)
     messages += talk[0] or [{"role": "user", "content": recording.prompt}] * bool(recording.prompt)
     places = []
     for index, (exchange, step) in enumerate(zip(recording.exchanges, trace.steps, strict=True)):
-        trained = index not in faulty and MASK not in step.action
+        trained = index not in faulty and MASK not in step.action and not exchange.excluded
         reply = {"role": "assistant", "content": exchange.said, "weight": int(trained)}
         result = {"role": "user", "content": exchange.result or ""}
         if exchange.native:

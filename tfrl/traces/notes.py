@@ -29,6 +29,7 @@ class Note(msgspec.Struct):
     asked: str = ""
     messages: list[dict[str, object]] = []
     places: list[int] = []  # Of each step, among the messages.
+    excluded: list[int] = []  # The places of the messages that are never trained.
 
     @property
     def episode(self) -> Episode:

@@ -18,6 +18,7 @@ class Exchange:
     failed: bool = False  # The harness marked the result as an error.
     original: str | None = None  # The edited file's text before, where the harness recorded it.
     interjection: str = ""  # What the user said before the next action.
+    excluded: bool = False  # Its file keeps it out of training.
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Recording:
     exchanges: list[Exchange] = field(default_factory=list)
     # The turns that are no action and no result: each has the count of exchanges before it, a role and a text.
     talk: list[tuple[int, str, str]] = field(default_factory=list)
+    excluded: set[int] = field(default_factory=set)  # The places in `talk` that the file keeps out of training.
     session: str = ""  # For a subagent, what the user asked of the agent that started it.
     losses: list[str] = field(default_factory=list)  # What could not be read.
 
@@ -41,8 +43,9 @@ class Recording:
         else:
             self.prompt = f"{self.prompt}\n\n{text}".strip()
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, excluded: bool = False) -> None:
         """Takes a reply that has no action."""
+        self.excluded |= {len(self.talk)} if text and excluded else set()
         self.talk += [(len(self.exchanges), "assistant", text)] * bool(text)
 
     def instruct(self, text: str) -> None:
@@ -56,6 +59,12 @@ class Recording:
     def lose(self, what: str) -> None:
         if what not in self.losses:
             self.losses.append(what)
+
+
+def is_excluded(message: Mapping[str, Any]) -> bool:
+    """Whether a turn is marked, in some trainer's way, as not to be trained."""
+    weights = ("weight", "step_loss_mask", "loss_mask", "loss", "loss_scale", "train", "training", "trainable")
+    return message.get("masked") is True or any(message.get(name) in (0, "0", "false", "False") for name in weights)
 
 
 def text_of(content: Any) -> str:

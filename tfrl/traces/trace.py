@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tfrl.episode import Step
-from tfrl.feedback.steps import command, repeated, tool
+from tfrl.feedback.steps import command, edited_nothing, repeated, tool
 from tfrl.rollout.execute import shorten
 from tfrl.traces import sed
 from tfrl.traces.calls import translate
 from tfrl.traces.files import recordings
-from tfrl.traces.masking import mask, masked
+from tfrl.traces.masking import MASK, mask, masked
 from tfrl.traces.recording import Exchange, Recording
 from tfrl.traces.results import understand
 from tfrl.traces.workspace import Workspace
@@ -55,7 +55,9 @@ def steps_of(recording: Recording) -> tuple[Step, ...]:
     for index, exchange in enumerate(recording.exchanges):
         steps.append(step := _step(index, exchange, recording, workspace))
         asked_again = (earlier := repeated(steps)) and earlier[0].index <= spoke
-        if asked_again or tool(step) in _WAITS or re.search(r"\bsleep \d", command(step)):
+        # Two credentials look the same once they are masked.
+        seems_idle = MASK in step.action and (earlier or edited_nothing(step))
+        if asked_again or seems_idle or tool(step) in _WAITS or re.search(r"\bsleep \d", command(step)):
             steps[-1] = dataclasses.replace(step, unreliable=True)
         spoke = index if exchange.interjection else spoke
     return tuple(steps)

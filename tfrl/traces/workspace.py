@@ -4,9 +4,10 @@ import json
 import re
 
 from tfrl.episode import Call, Change
+from tfrl.feedback.blame import UNRECORDED
 from tfrl.traces import sed
 from tfrl.traces.calls import PATCHED_FILE, relative
-from tfrl.traces.masking import MASK
+from tfrl.traces.masking import MASK, spoils
 from tfrl.traces.recording import objects_of, unpacked
 
 _CAT = re.compile(r"cat ([\w./-]+)")
@@ -87,11 +88,9 @@ class Workspace:
     def _set(self, path: str, text: str | None) -> tuple[Change, ...]:
         before = self._texts.pop(path, None)
         self._doubtful.discard(path)
-        if text is None:
+        if text is None or (path.endswith(".py") and spoils(text)):
             self._unknown += 1
-            return (
-                Change(path, *(f'"Not recorded: {side} change {self._unknown}."\n' for side in ("before", "after"))),
-            )
+            return (Change(path, *(f'{UNRECORDED}{side} change {self._unknown}."\n' for side in ("before", "after"))),)
         self._texts[path] = text
         return (Change(path, before, text),) if text != before else ()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrl.traces.recording import Exchange, Recording, object_of, objects_of, text_of
+from tfrl.traces.recording import Exchange, Recording, is_excluded, object_of, objects_of, text_of
 
 CALLS = ("tool_use", "function_call", "custom_tool_call", "local_shell_call")
 RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output", "local_shell_call_output")
@@ -37,12 +37,15 @@ class Reader:
         self.recording, self._in_text = recording, in_text
         self._waiting: list[tuple[Any, Exchange]] = []
         self._said = ""  # Since the last call.
+        self._excluded = False  # Whether the reply that is being read is kept out of training.
 
     def take(self, message: Any, original: str | None = None) -> None:
         if not isinstance(message, dict):
             self.recording.lose("an entry that is no object")
             return
         kind, role, content = message.get("type"), message.get("role"), message.get("content")
+        if kind in CALLS or role == "assistant":
+            self._excluded = is_excluded(message) or (self._excluded and bool(self._said))
         if kind in CALLS:
             self._call(message)
         elif kind in RESULTS or role in ("tool", "function"):
@@ -67,7 +70,7 @@ class Reader:
     def _reply(self, message: Mapping[str, Any]) -> None:
         self._unsay()
         self._said = f"{self._said}\n{text_of(message.get('content'))}".strip()
-        self.recording.say(self._said)
+        self.recording.say(self._said, self._excluded)
         for call in _calls_in(message):
             self._call(call)
         if self._in_text:
@@ -84,6 +87,7 @@ class Reader:
 
     def _add(self, id: Any, exchange: Exchange) -> None:
         self._unsay()
+        exchange.excluded = self._excluded
         self.recording.exchanges.append(exchange)
         self._waiting.append((id, exchange))
         self._said = ""
@@ -92,6 +96,7 @@ class Reader:
         """What looked like a reply with no action was only the start of one."""
         if self._said:
             self.recording.talk.pop()
+            self.recording.excluded.discard(len(self.recording.talk))
 
     def _result(self, message: Mapping[str, Any], original: str | None) -> None:
         id = next((message[key] for key in ("tool_use_id", "tool_call_id", "call_id") if message.get(key)), None)
