@@ -1,7 +1,7 @@
 """What a build script can reach. The index and the other server are the tests' own, on loopback."""
 
+import asyncio
 import base64
-import contextlib
 import functools
 import json
 import os
@@ -17,12 +17,12 @@ from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.index import users_index
 from tfrl.errors import RunError
 from tfrl.run.autoinstall import AutoinstallConfig
-from tfrl.sandbox.choose import SandboxConfig, try_backends
-from tfrl.sandbox.warden import kernel
+from tfrl.sandbox.choose import SandboxConfig, choose_backend, try_backends
+from tfrl.sandbox.protocol import Access, Limits
 
 PASSWORD = "pass-of-the-index"
 BACKEND = """
-import json, os, socket, zipfile
+import json, os, socket, urllib.request, zipfile
 
 def works(attempt):
     try:
@@ -32,7 +32,13 @@ def works(attempt):
 
 def build_editable(folder, *_, **__):
     works(lambda: open({planted!r}, "w"))
+    given = os.environ["PIP_INDEX_URL"]
+    seen = repr(os.environ) + open(os.environ["UV_CONFIG_FILE"]).read()
     found = dict(
+        password={password!r}[::-1] in seen,
+        udp=works(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", ("127.0.0.1", {udp}))),
+        listens=works(lambda: socket.socket().listen()),
+        page=works(lambda: urllib.request.urlopen(given + "rates/").read()),
         read=works(lambda: open({secret!r}).read()),
         index=works(lambda: socket.create_connection(("127.0.0.1", {index}), 5)),
         other=works(lambda: socket.create_connection(("127.0.0.1", {other}), 5)),
@@ -100,8 +106,11 @@ def test_a_build_reaches_the_index_and_nothing_else(install, index, tmp_path, se
     secret, planted = tmp_path / "secret", tmp_path / "planted"
     secret.write_text("secret")
     settings.setenv("MY_TOKEN", "secret")
-    with socket.create_server(("127.0.0.1", 0)) as other:
+    settings.setenv("HTTPS_PROXY", f"http://me:{PASSWORD}@127.0.0.1:{index}")
+    with socket.create_server(("127.0.0.1", 0)) as other, socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("127.0.0.1", 0))
         names = {"secret": str(secret), "planted": str(planted), "index": index}
+        names |= {"password": PASSWORD[::-1], "udp": udp.getsockname()[1]}
         files = projects.FLAT | {
             "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["tools"]\n',
             "tools/backend.py": BACKEND.format(**names, other=other.getsockname()[1]),
@@ -110,19 +119,33 @@ def test_a_build_reaches_the_index_and_nothing_else(install, index, tmp_path, se
         config = AutoinstallConfig(install=InstallConfig(repeats=2), sandbox=SandboxConfig(backend))
         record = install(files, config=config)
     assert (record["status"], len(record["passed"])) == ("ready", 3)
-    filters_ports = False
-    with contextlib.suppress(OSError):
-        filters_ports = kernel.landlock_abi() >= kernel.PORTS_ABI
     found = json.loads((record["folder"] / "project/found.json").read_text())
-    assert found == {"read": False, "index": True, "other": not filters_ports, "variable": False}
+    assert [name for name, worked in found.items() if worked] == ["page"]
     assert not planted.exists()
     kept = [path for path in record["folder"].rglob("*") if path.is_file() and not path.is_symlink()]
     assert not [path for path in kept if PASSWORD.encode() in path.read_bytes()]
 
 
-def test_the_password_is_masked_in_a_reason(install, index):
-    record = install(projects.FLAT, "echo $PIP_INDEX_URL; false", config=AutoinstallConfig())
-    assert record["reason"].endswith(f"http://me:****@127.0.0.1:{index}/simple")
+def test_a_reason_shows_neither_the_password_nor_the_relay(install, index):
+    record = install(
+        projects.FLAT, "python -m pip download rates; echo $PIP_INDEX_URL *.whl; false", AutoinstallConfig()
+    )
+    assert "http://index/0/ rates-" in record["reason"]
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
+def test_the_open_port_is_open_on_one_address(backend):
+    if fault := try_backends().get(backend):
+        pytest.skip(fault)
+
+    async def attempt(host, port):
+        box = await choose_backend(SandboxConfig(backend)).open({}, Limits())
+        return (await box.run_online(Access(port, {}, ()), ["bash", "-c", f": > /dev/tcp/{host}/{port}"])).exit_status
+
+    with socket.create_server(("127.0.0.1", 0)) as relay:
+        port = relay.getsockname()[1]
+        with socket.create_server(("127.0.0.2", port)):
+            assert [asyncio.run(attempt(host, port)) for host in ("127.0.0.1", "127.0.0.2")] == [0, 1]
 
 
 def test_an_index_that_is_down_is_no_fault_of_the_project(install, settings, tmp_path):
@@ -136,7 +159,7 @@ def test_of_netrc_only_the_index_entry_is_taken(settings, tmp_path):
     settings.setenv("PIP_INDEX_URL", "https://index.invalid/simple")
     found = users_index()
     assert found.main == "https://me:one@index.invalid/simple" and "one" not in repr(found)
-    assert "two" not in repr(found.access(str(tmp_path))) + (tmp_path / "uv.toml").read_text()
+    assert "two" not in repr(vars(found))
 
 
 def test_uv_settings_count_before_pips(settings, tmp_path):

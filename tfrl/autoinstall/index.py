@@ -1,4 +1,4 @@
-"""The user's package index settings, from pip's and uv's files and variables. A sandbox gets these and no others."""
+"""The user's package index settings, from pip's and uv's files and variables. A build sees only a relay."""
 
 import configparser
 import contextlib
@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from tfrl.autoinstall.relay import SECONDS, Relay
 from tfrl.errors import InputError
 from tfrl.sandbox.protocol import Access
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
-_RESOLVER = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/gai.conf", "/etc/services")
+# uv does not start a client without any, even for plain HTTP.
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/pki/tls/certs", "/usr/share/ca-certificates")
-_DNS, _HTTPS = 53, 443
-_SECONDS = "120"
 
 
 @dataclass(frozen=True)
@@ -34,39 +33,45 @@ class Index:
     certificate: str = ""
     trusted_hosts: tuple[str, ...] = ()
 
-    def access(self, folder: str) -> Access:
+    def relay(self) -> Relay:
+        places = (self._main(), *self.extra, *self.links)
+        return Relay(
+            [place for place in places if place and not local_path(place)], self.certificate, self.trusted_hosts
+        )
+
+    def access(self, folder: str, relay: Relay) -> Access:
         """Writes uv's settings into `folder`, which must be private."""
-        settings: dict[str, Any] = {"index-url": self.main, "extra-index-url": self.extra, "no-index": self.no_index}
-        settings |= {"find-links": self.links, "allow-insecure-host": self.trusted_hosts}
+
+        def seen(*places: str) -> list[str]:
+            return [place if local_path(place) else relay.address(place) for place in places if place]
+
+        main, extra, links = "".join(seen(self._main())), seen(*self.extra), seen(*self.links)
+        settings = {"index-url": main, "extra-index-url": extra, "no-index": self.no_index, "find-links": links}
         settings["index-strategy"] = "unsafe-best-match" if self.best_match else "first-index"
         file = Path(folder, "uv.toml")
         file.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items() if value))
-        proxies = {name: os.environ[name] for name in _PROXIES if os.environ.get(name)}
         environ = {
             "UV_CONFIG_FILE": str(file),
-            "UV_HTTP_TIMEOUT": _SECONDS,
-            "PIP_INDEX_URL": self.main,
-            "PIP_EXTRA_INDEX_URL": " ".join(self.extra),
-            "PIP_FIND_LINKS": " ".join(self.links),
+            **dict.fromkeys(("UV_HTTP_TIMEOUT", "PIP_DEFAULT_TIMEOUT"), str(SECONDS + 10)),
+            "PIP_INDEX_URL": main,
+            "PIP_EXTRA_INDEX_URL": " ".join(extra),
+            "PIP_FIND_LINKS": " ".join(links),
             "PIP_NO_INDEX": "1" * self.no_index,
-            "PIP_TRUSTED_HOST": " ".join(self.trusted_hosts),
-            **dict.fromkeys(("SSL_CERT_FILE", "PIP_CERT", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE"), self.certificate),
-            **{name: os.environ.get(name, "") for name in ("NO_PROXY", "no_proxy")},
-            **proxies,
         }
-        places = [self.main, *self.extra, *self.links]
-        urls = [
-            urlsplit(url) for url in (*places, *(url if "://" in url else f"http://{url}" for url in proxies.values()))
-        ]
-        ports = {url.port or (80 if url.scheme == "http" else _HTTPS) for url in urls if url.hostname}
-        local = [path for place in places if (path := local_path(place))]
+        local = [path for place in (self.main, *self.extra, *self.links) if (path := local_path(place))]
         local += [store for path in local for store in _stores(path)]
-        readable = (str(file), *local, *_RESOLVER, *_CERTIFICATES, self.certificate)
         return Access(
-            ports=tuple(sorted({_DNS, _HTTPS, *ports})),
+            port=relay.port,
             environ={name: value for name, value in environ.items() if value},
-            readable=tuple(filter(os.path.exists, readable)),
+            readable=tuple(filter(os.path.exists, (str(file), *local, *_CERTIFICATES))),
         )
+
+    def _main(self) -> str:
+        if self.main or self.no_index:
+            return self.main
+        import unearth
+
+        return unearth.PackageFinder().sources[0]["url"]
 
     def masked(self, text: str) -> str:
         for url in map(urlsplit, (self.main, *self.extra, *self.links, *(os.environ.get(p, "") for p in _PROXIES))):

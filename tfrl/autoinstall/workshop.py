@@ -43,7 +43,7 @@ _VERSIONS = (
 @dataclass(frozen=True)
 class Ran:
     ok: bool
-    output: str  # Without the index's credentials.
+    output: str
 
 
 class Workshop:
@@ -57,7 +57,8 @@ class Workshop:
         (tools / "uv").symlink_to(program)
         (tools / "pip").write_text('#!/bin/sh\nexec uv pip "$@"\n')
         (tools / "pip").chmod(0o755)
-        self._access = None if wheels else index.access(str(private))
+        self._relay = None if wheels else index.relay()
+        self._access = index.access(str(private), self._relay) if self._relay else None
         self._readable = tuple(filter(os.path.exists, (str(tools), program, headers, wheels)))
         variables = {"UV_PYTHON_DOWNLOADS": "never", "UV_LINK_MODE": "copy", "UV_NO_PROGRESS": "1", "UV_NO_WRAP": "1"}
         if wheels:
@@ -95,17 +96,21 @@ class Workshop:
 
     async def run(self, sandbox: LocalSandbox, command: str) -> Ran:
         """Runs a step of an install. Raises `SandboxError` where it failed since the index is out of reach."""
+        failures = self._relay.failures if self._relay else ()
+        before = len(failures)
         ran = await self._run(sandbox, command)
-        if not ran.ok and self._access and _NO_NETWORK.search(ran.output):
+        if not ran.ok and self._relay and (failures[before:] or _NO_NETWORK.search(ran.output)):
             control = await self._run(sandbox, _CONTROL)
             if not control.ok and _NO_NETWORK.search(control.output):
-                raise SandboxError(f"The package index cannot be reached: {' '.join(control.output.split())[-300:]}")
+                cause = self.index.masked(failures[-1]) if failures[before:] else control.output
+                raise SandboxError(f"The package index cannot be reached: {' '.join(cause.split())[-300:]}")
         return ran
 
     async def _run(self, sandbox: LocalSandbox, command: str) -> Ran:
         argv, script = ["bash", "-c", 'unset PYTHONPATH; eval "$(cat)"'], layout.encode(command)
         result = await (sandbox.run_online(self._access, argv, script) if self._access else sandbox.run(argv, script))
-        output = self.index.masked(result.output.decode(errors="replace")).strip()
+        output = result.output.decode(errors="replace").strip()
+        output = self._relay.masked(output) if self._relay else output
         stopped = f"\nerror: stopped at the {result.limit} limit" if result.limit else ""
         return Ran(not result.exit_status, output + stopped)
 

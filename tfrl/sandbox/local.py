@@ -113,7 +113,7 @@ class LocalSandbox:
         return await self._run(self._runner, argv, stdin)
 
     async def run_online(self, access: Access, argv: Sequence[str], stdin: bytes = b"") -> Result:
-        """Like `run`, with the network."""
+        """Like `run`, with a way to one server."""
         if not isinstance(self._site, HostSite):
             raise InputError("A command in a container has no network. Install what it needs in the image.")
         return await self._run(self._site.runner(self._folder, access), argv, stdin)

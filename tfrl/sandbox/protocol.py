@@ -38,9 +38,9 @@ class Environment:
 
 @dataclass(frozen=True)
 class Access:
-    """What one command gets with the host's network. No task file can ask for it."""
+    """What one command gets to reach a server on the host's loopback. No task file can ask for it."""
 
-    ports: tuple[int, ...]  # Of TCP. Before Linux 6.7, or without Landlock, every port is open.
+    port: int  # Of TCP, on 127.0.0.1. Nothing else can be reached.
     environ: Mapping[str, str]
     readable: tuple[str, ...]
 

@@ -81,7 +81,7 @@ class HostSite:
             "landlock_abi": plan.landlock_abi,
         }
         if access:
-            job |= {"environ": {**environ, **access.environ}, "ports": list(access.ports)}
+            job |= {"environ": {**environ, **access.environ}, "port": access.port}
         return Runner(job, lambda job: Launch(plan.wrapper, job))
 
 

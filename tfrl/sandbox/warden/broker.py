@@ -1,5 +1,6 @@
 """Answers the system calls that a filter cannot judge, because the answer depends on a path or a process."""
 
+import _socket
 import errno
 import os
 import struct
@@ -7,17 +8,17 @@ import struct
 from tfrl.sandbox.warden import kernel, processes, seccomp
 
 _RECEIVE, _SEND, _ADD_FD = 0xC0502100, 0xC0182101, 0x40182103
-_CONTINUE = 1
+_CONTINUE, _REPLACE_FD = 1, 1
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = kernel.AT_FDCWD, 0x100
 # For each call that may name a file in /dev/shm: the arguments that are paths.
 _PATHS = {"openat": (1,), "link": (0, 1), "linkat": (1, 3), "unlink": (0,), "unlinkat": (1,)}
 
 
 class Broker:
-    """Lets a command change the modes and times of its own files, signal its own processes, and share memory."""
+    """Lets a command change its files' modes and times, signal its processes, share memory, and reach `port`."""
 
-    def __init__(self, listener: int, writable: list[str], mark: int) -> None:
-        self._listener, self._mark = listener, mark
+    def __init__(self, listener: int, writable: list[str], mark: int, port: int = 0) -> None:
+        self._listener, self._mark, self._port = listener, mark, port
         self._writable = tuple(path + "/" for path in writable)
         self._names = {number: name for name, number in seccomp.numbers().items()}
 
@@ -28,15 +29,40 @@ class Broker:
             key, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", question)
             name, error = self._names[number], 0
             try:
-                value = (
-                    self._share(key, pid, name, arguments) if name in _PATHS else self._perform(pid, name, arguments)
-                )
+                if name == "connect":
+                    value = self._connect(key, pid, arguments)
+                elif name in _PATHS:
+                    value = self._share(key, pid, name, arguments)
+                else:
+                    value = self._perform(pid, name, arguments)
             except (OSError, OverflowError) as failure:
                 value, error = 0, getattr(failure, "errno", None) or errno.EFAULT
             answer = struct.pack("QqiI", key, value or 0, -error, _CONTINUE if value is None else 0)
             kernel.call("ioctl", self._listener, _SEND, answer)
         except (FileNotFoundError, InterruptedError):  # The caller was killed or interrupted meanwhile.
             return
+
+    def _connect(self, key: int, pid: int, arguments: list[int]) -> int | None:
+        """Swaps in a connected socket: were the call let through, its address could change after the check."""
+        fd, wanted = (
+            _signed(arguments[0]),
+            struct.pack("H", _socket.AF_INET) + struct.pack("!H4B", self._port, 127, 0, 0, 1),
+        )
+        if _peek(pid, arguments[1], len(wanted)) != wanted:
+            raise OSError(errno.ENETUNREACH, "outside the sandbox")
+        with open(f"/proc/{pid}/fdinfo/{fd}", "rb") as about:
+            flags = int(about.read().partition(b"flags:")[2].split()[0], 8)
+        connection = _socket.socket()
+        try:
+            connection.settimeout(5)
+            connection.connect(("127.0.0.1", self._port))
+            connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+            connection.setblocking(not flags & os.O_NONBLOCK)
+            gift = struct.pack("QIIII", key, _REPLACE_FD, connection.fileno(), fd, flags & os.O_CLOEXEC)
+            kernel.call("ioctl", self._listener, _ADD_FD, gift)
+        finally:
+            connection.close()
+        return 0
 
     def _share(self, key: int, pid: int, name: str, arguments: list[int]) -> int | None:
         """Serves /dev/shm from the sandbox's last folder. Other paths go on to Landlock, which judges them itself."""

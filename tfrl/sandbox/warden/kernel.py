@@ -6,13 +6,11 @@ import struct
 
 PR_SET_PDEATHSIG, PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
 SIGNAL_SCOPE_ABI = 6
-PORTS_ABI = 4
 TRUNCATE_ABI = 3
 AT_FDCWD = -100
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REFER, _TRUNCATE = 1, 2, 4, 8, 1 << 13, 1 << 14
-_BIND, _CONNECT = 1, 2
 _DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 # They tell of the machine, and of no process.
 _FACTS = [f"/proc/{name}" for name in ("cpuinfo", "meminfo", "stat", "loadavg", "uptime", "version", "filesystems")]
@@ -70,17 +68,8 @@ def signal_scope(writable: list[str]) -> int:
     return _ruleset(_REFER, 0b10, [(path, _REFER) for path in writable])
 
 
-def keep_to_ports(ports: list[int], writable: list[str]) -> None:
-    """Lets this process and its descendants open TCP connections to `ports` alone."""
-    ruleset = _ruleset(_REFER, 0, [(path, _REFER) for path in writable], _BIND | _CONNECT)
-    for port in ports:
-        call("syscall", _ADD_RULE, ruleset, 2, struct.pack("QQ", _CONNECT, port), 0)
-    call("syscall", _RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
-
-
-def _ruleset(handled: int, scopes: int, rules: list[tuple[str, int]], network: int = 0) -> int:
-    ruleset = call("syscall", _CREATE_RULESET, struct.pack("QQQ", handled, network, scopes), 24, 0)
+def _ruleset(handled: int, scopes: int, rules: list[tuple[str, int]]) -> int:
+    ruleset = call("syscall", _CREATE_RULESET, struct.pack("QQQ", handled, 0, scopes), 24, 0)
     for path, access in rules:
         fd = os.open(path, os.O_PATH)
         call("syscall", _ADD_RULE, ruleset, 1, struct.pack("=Qi", access & handled, fd), 0)

@@ -93,7 +93,7 @@ class Warden:
                     if not self._unsent:
                         poller.unregister(fd)
                 elif event & select.POLLIN:
-                    broker = broker or Broker(fd, job.writable, job.mark)
+                    broker = broker or Broker(fd, job.writable, job.mark, job.port)
                     broker.answer()
                 else:
                     poller.unregister(fd)

@@ -29,6 +29,7 @@ _NUMBERS = {
     "utimensat": (280, 88), "utimes": (235, None),
     "link": (86, None), "linkat": (265, 37), "unlink": (87, None), "unlinkat": (263, 35),
     "sendto": (44, 206), "sendmsg": (46, 211), "sendmmsg": (307, 269),
+    "connect": (42, 203), "bind": (49, 200), "listen": (50, 201),
 }
 # fmt: on
 _FIRST_UNKNOWN = 452  # Later calls, and the x32 ones, look absent. Libraries then fall back on older ones.
@@ -75,12 +76,14 @@ SHARED_HOST: list[Rule] = [
     ("socketpair", _ALLOW, (1, 0xF, 1)),  # Streams only: one end of a datagram pair can send to any address.
     ("socket socketpair inotify_add_watch fanotify_init", _DENY, None),
 ]
-# It goes before `SHARED_HOST`. Other protocols, and TCP's fast open, would get past Landlock's check of the port.
-INTERNET: list[Rule] = [
-    ("socket", _DENY, (2, 0x100, 0x100)),
-    ("socket", _DENY, (2, _ALL, 132)),
-    ("socket", _DENY, (1, 0xF, 5)),
-    *[("socket", _ALLOW, (0, _ALL, family)) for family in (2, 10)],
+# It goes before `SHARED_HOST`. A command gets stream sockets, which only the broker connects. Fast open would too.
+ONE_SERVER: list[Rule] = [
+    ("connect", _ASK, None),
+    ("bind listen", _DENY, None),
+    *[("socket", _DENY, (1, 0xF, kind)) for kind in (2, 3, 4, 5, 6, 10)],
+    ("socket", _DENY, (2, 0x100, 0x100)),  # MPTCP and SMC
+    ("socket", _DENY, (2, _ALL, 132)),  # SCTP
+    ("socket", _ALLOW, (0, _ALL, 2)),
     ("socketpair", _ALLOW, (1, 0xF, 5)),  # Rust's programs start their children with one.
     ("sendto sendmmsg", _UNSUPPORTED, (3, 0x20000000, 0x20000000)),
     ("sendmsg", _UNSUPPORTED, (2, 0x20000000, 0x20000000)),

@@ -33,7 +33,7 @@ class Job(types.SimpleNamespace):
     disk_mb: int
     output_bytes: int
     flood_mb: int
-    ports: list[int] | None = None  # With these, the command is on the host's network, and may connect to them.
+    port: int = 0  # With one, the command is on the host's network, and may connect to it on loopback alone.
     report_bytes: int = 0  # Above 0, the command is the runner of programs.
     channel: int = -1  # For a warm runner: the socket on which calls arrive.
 
@@ -136,11 +136,8 @@ def _confine(job: Job) -> int | None:
         return seccomp.install(rules + seccomp.OWN_NETWORK + seccomp.SIGNALS)
     if (job.isolation == "landlock" or job.channel >= 0) and not scopes_signals(job):
         rules += seccomp.SIGNALS
-    if job.ports is not None:
-        rules += seccomp.INTERNET + seccomp.SHARED_HOST  # The host's abstract Unix sockets belong to its network.
-        if _landlock_abi(job) >= kernel.PORTS_ABI:
-            kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-            kernel.keep_to_ports(job.ports, job.writable)
+    if job.port:
+        rules += seccomp.ONE_SERVER + seccomp.SHARED_HOST  # The host's abstract Unix sockets belong to its network.
     if job.isolation == "namespaces":
         kernel.drop_privileges()
         # Root owns the host's device files, which are mounted inside, and could change their modes.
