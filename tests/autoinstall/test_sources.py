@@ -17,7 +17,7 @@ from tests.projects import FLAT
 from tfrl.autoinstall.build import is_current
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.index import Index, without_credentials
-from tfrl.autoinstall.record import read_record
+from tfrl.autoinstall.record import digest, read_record
 from tfrl.autoinstall.source import Unavailable, fetch
 from tfrl.errors import InputError
 from tfrl.run.autoinstall import AutoinstallConfig, autoinstall, autoinstall_all, read_sources
@@ -110,6 +110,64 @@ def test_the_same_command_builds_again_only_what_is_changed_or_damaged(tmp_path,
     assert is_current(out, record, source) and (out / "mine").exists()
     shutil.rmtree(out / "venv/lib")
     assert not is_current(out, record, source)
+
+
+@pytest.mark.parametrize("kind", ["repository", "part of one", "ignored by one", "plain", "nested"])
+def test_ignored_files_stay_out(tmp_path, kind):
+    folder = tmp_path / "all/shop"
+    kept = {".gitignore": ".env.*\n/data/\n", "sub/.gitignore": "*.key", "sub/a.py": "", "new.py": ""}
+    projects.write(folder, kept | dict.fromkeys((".env.local", "data/a", "sub/b.key", "only/.env.x"), "secret"))
+    top = {"repository": folder, "nested": folder / "sub", "plain": None}.get(kind, folder.parent)
+    if top:
+        subprocess.run(["git", "init", "-q", top], check=True)
+    if kind == "ignored by one":
+        (top / ".gitignore").write_text("shop")
+    if kind in ("repository", "part of one"):
+        kept[".env.example"] = ""
+        (folder / ".env.example").touch()
+        subprocess.run(["git", "add", "-f", ".env.example"], cwd=folder, check=True)
+    fetch(str(folder), got := tmp_path / "got", Index())
+    assert {str(path.relative_to(got)) for path in got.rglob("*") if path.is_file()} == set(kept)
+
+
+def test_a_rebuild_loses_neither_the_good_environment_nor_the_users_files(tmp_path, wheel_folder):
+    source, out, config = projects.write(tmp_path / "a", EASY), tmp_path / "env", projects.offline(wheel_folder)
+    autoinstall(source, out, config)
+    first = read_record(out)
+
+    projects.write(tmp_path / "a", {"test_it.py": "import time\ndef test_it():\n    time.sleep(50)\n"})
+    command = [sys.executable, "-m", "tfrl", "autoinstall", source, f"--out={out}", f"--wheels={wheel_folder}"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not (out / ".tfrl-work/source").exists():
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.send_signal(signal.SIGTERM)
+    assert read_record(out) == first and digest(out) == first.digest
+
+    projects.write(tmp_path / "a", {"test_it.py": ""})
+    assert "earlier environment is kept" in autoinstall(source, out, config)["reason"]
+    assert read_record(out) == first and digest(out) == first.digest
+
+    staying = ("mine", "project/notes/a.txt", "source/b.txt")
+    moved = ("project/conftest.py", "project/test_it.py", "venv/c.txt")
+    projects.write(out, dict.fromkeys((*staying, *moved), "mine"))
+    projects.write(tmp_path / "a", EASY)
+    assert autoinstall(source, out, config)["status"] == "ready" and is_current(out, read_record(out), source)
+    found = {str(path.relative_to(out)) for path in out.rglob("*") if path.is_file() and path.read_bytes() == b"mine"}
+    assert found == {*staying, *(f"kept-1/{path}" for path in moved)}
+    assert sum(path.is_file() for path in (out / "kept-1").rglob("*")) == len(moved)
+
+
+def test_the_users_files_are_not_taken_for_outputs(tmp_path, wheel_folder):
+    source, config = projects.write(tmp_path / "a", {"a.py": ""}), projects.offline(wheel_folder)
+    projects.write(tmp_path, {"list/environments.json": '{"dev": 1}'})
+    with pytest.raises(InputError, match=r"environments\.json"):
+        autoinstall_all([source], tmp_path / "list", config)
+    assert autoinstall(source, tmp_path / "env", config)["status"] == "discarded"
+    projects.write(tmp_path, {"env/project/mine": "kept"})
+    with pytest.raises(InputError, match="project is no part of an environment"):
+        autoinstall(source, tmp_path / "env", config)
+    assert (tmp_path / "env/project/mine").read_text() == "kept"
 
 
 def test_a_list_resumes_after_sigterm(tmp_path, wheel_folder):

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from tfrl import storage
 from tfrl.autoinstall import record as records
+from tfrl.autoinstall import replace, steps, tree
 from tfrl.autoinstall import source as sources
-from tfrl.autoinstall import steps, tree
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.examine import examine
 from tfrl.autoinstall.goal import Goal, read_goal
 from tfrl.autoinstall.index import Index
 from tfrl.autoinstall.outputs import WORK, is_environment
-from tfrl.autoinstall.record import Record, read_record, write_record
+from tfrl.autoinstall.record import Record, read_record
 from tfrl.autoinstall.task import RUNNER, InstallTask, Verifier, install_task
 from tfrl.autoinstall.verify import NO_TESTS, rebuilding
 from tfrl.autoinstall.workshop import workshop
@@ -31,8 +31,6 @@ from tfrl.sandbox import sealed, workspace
 from tfrl.sandbox.protocol import Backend, Environment
 from tfrl.tasks import layout
 from tfrl.tasks.stage import stage
-
-_PARTS = (records.SOURCE, records.PROJECT, records.VENV, records.EPISODE)
 
 
 @dataclass(frozen=True)
@@ -59,44 +57,49 @@ def check_out(folder: Path, source: str, installer: Installer) -> Record | None:
 
 def is_current(folder: Path, record: Record, source: str) -> bool:
     """Whether a ready environment is whole and, if its source is a folder, still has the same files."""
-    if record.image:
-        return True
-    seal, path = sealed.read(str(folder / records.VENV)), os.path.expanduser(source)
-    if not (seal and os.path.exists(seal.base) and records.digest(folder) == record.digest):
+    path = os.path.expanduser(source)
+    if not _is_whole(folder, record):
         return False
-    if not os.path.isdir(path) or is_environment(path):
+    if record.image or not os.path.isdir(path) or is_environment(path):
         return True
+    stored = tree.hashes(folder / records.SOURCE)
+    ours = replace.written(folder).get(records.SOURCE, stored)
     with tempfile.TemporaryDirectory() as scratch:
         sources.fetch(path, Path(scratch, "now"), Index())
-        return tree.hashes(Path(scratch, "now")) == tree.hashes(folder / records.SOURCE)
+        return tree.hashes(Path(scratch, "now")) == {name: stored[name] for name in stored.keys() & ours.keys()}
 
 
-async def build(backend: Backend, source: str, folder: Path, installer: Installer, config: InstallConfig) -> Record:
-    """An earlier environment of the same source is replaced."""
+async def build(
+    backend: Backend, source: str, folder: Path, installer: Installer, config: InstallConfig, alone: bool = True
+) -> Record:
+    """An earlier environment of the same source is replaced once this one is finished, but not by a discarded one.
+
+    Unless `alone`, a source that is unavailable is discarded.
+    """
     began, work = time.monotonic(), folder / WORK
-    built_by = installer.identity | {"request": source if installer.image else sources.identity(source)}
+    request = source if installer.image else sources.identity(source)
     check_out(folder, source, installer)
     with storage.lock(folder):
-        work.mkdir(exist_ok=True)
-        (folder / records.RECORD).unlink(missing_ok=True)
-        await asyncio.to_thread(_clear, folder)
+        earlier = replace.begin(folder)
         try:
-            if installer.image:
-                record = await _of_image(backend, source, installer.image, config)
-            else:
-                record = await _of_source(backend, source, work, installer, config)
-            for name in _PARTS if record.status == "ready" else (records.EPISODE,):
-                if (work / name).exists():
-                    os.rename(work / name, folder / name)
-            digest = await asyncio.to_thread(records.digest, folder) if record.status == "ready" else ""
-            seconds = round(time.monotonic() - began, 1)
-            record = dataclasses.replace(record, built_by=built_by | record.built_by, digest=digest, seconds=seconds)
-            write_record(folder, record)
-        except BaseException:
-            _clear(folder)
-            raise
+            try:
+                if installer.image:
+                    record = await _of_image(backend, source, installer.image, config)
+                else:
+                    record = await _of_source(backend, source, work, installer, config)
+            except sources.Unavailable as error:
+                if alone:
+                    raise
+                record = Record(status="discarded", reason=str(error), source=request)
+            if record.status != "ready" and earlier and await asyncio.to_thread(_is_whole, folder, earlier):
+                return records.discarded(record, f"{record.reason}. The earlier environment is kept")
+            record = await asyncio.to_thread(replace.prepare, folder, record, earlier)
+            built_by = installer.identity | {"request": request} | record.built_by
+            record = dataclasses.replace(record, built_by=built_by, seconds=round(time.monotonic() - began, 1))
+            replace.commit(folder, record)
         finally:
-            workspace.delete(str(work))
+            if not (work / records.RECORD).exists():
+                workspace.delete(str(work))
     return record
 
 
@@ -104,11 +107,11 @@ def read_files(folder: Path, config: InstallConfig) -> dict[str, str]:
     return layout.to_text(workspace.files(str(folder), config.limits))
 
 
-def _clear(folder: Path) -> None:
-    (folder / records.EPISODE).unlink(missing_ok=True)
-    workspace.clear(str(folder / WORK))
-    for name in (records.SOURCE, records.PROJECT, records.VENV):
-        workspace.delete(str(folder / name))
+def _is_whole(folder: Path, record: Record) -> bool:
+    if record.status != "ready" or record.image:
+        return record.status == "ready"
+    seal = sealed.read(str(folder / records.VENV))
+    return bool(seal and os.path.exists(seal.base) and records.digest(folder) == record.digest)
 
 
 async def _of_source(backend: Backend, source: str, work: Path, installer: Installer, config: InstallConfig) -> Record:
@@ -118,7 +121,8 @@ async def _of_source(backend: Backend, source: str, work: Path, installer: Insta
         cause = f"was discarded: {earlier.reason}" if earlier.reason else f"has no {records.SOURCE} folder"
         raise sources.Unavailable(f"the environment {source} cannot be built again, since it {cause}")
     place, index = work / records.SOURCE, workshop(config.python, config.wheels).index
-    fetched = await asyncio.to_thread(sources.fetch, str(stored / records.SOURCE) if earlier else source, place, index)
+    origin = str(stored / records.SOURCE) if earlier else source
+    fetched = await asyncio.to_thread(sources.fetch, origin, place, index, bool(earlier))
     files = await asyncio.to_thread(read_files, place, config)
     task = await asyncio.to_thread(install_task, sources.name_of(source), files, config, str(place), fetched.version)
     task = dataclasses.replace(task, keep=str(work))

@@ -18,6 +18,7 @@ from typing import IO, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from tfrl.autoinstall.ignored import Ignored
 from tfrl.autoinstall.index import Index, without_credentials
 from tfrl.autoinstall.outputs import is_output
 from tfrl.errors import InputError, RunError
@@ -66,14 +67,18 @@ def check(source: str) -> None:
         _requirement(source)
 
 
-def fetch(source: str, target: Path, index: Index) -> Fetched:
-    """Fills the new folder `target`. Raises `Unavailable`."""
+def fetch(source: str, target: Path, index: Index, stored: bool = False) -> Fetched:
+    """Fills the new folder `target`. Raises `Unavailable`. A `stored` folder, fetched before, is taken whole."""
     check(source)
     path = Path(source).expanduser()
     target.mkdir()
     if path.is_dir():
         try:
-            project.export(str(path.resolve()), "", str(target), set_up=False, skip=is_output)
+            root = str(path.resolve())
+            ignored = None if stored else Ignored(root)
+            project.export(
+                root, "", str(target), False, lambda each: is_output(each) or bool(ignored and ignored(each))
+            )
         except OSError as error:
             raise Unavailable(f"cannot copy {source}: {error}") from None
         return Fetched(identity(source), _tagged(path))

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from tfrl import config as configs
-from tfrl import storage
+from tfrl import outputs, storage
 from tfrl.autoinstall import source as sources
 from tfrl.autoinstall.build import Installer, build, check_out, is_current
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.outputs import LIST, is_environment
-from tfrl.autoinstall.record import Record, write_record
+from tfrl.autoinstall.record import Record
 from tfrl.autoinstall.rules import RuleInstaller
 from tfrl.autoinstall.tools import for_installs
 from tfrl.autoinstall.workshop import workshop
@@ -33,6 +33,7 @@ from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.tasks.pool import map_bounded
 
 RULES = "rules"
+_LIST = outputs.document("the mark of a folder of environments", lambda mark: mark == {"format_version": 1})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ def autoinstall_all(listed: Sequence[str], out: str | Path, config: AutoinstallC
         raise InputError("there are no sources to install")
     folder, config = local_folder(out), config or AutoinstallConfig()
     places = {folder / name: source for name, source in named(listed, bool(config.image)).items()}
-    if not (folder / LIST).exists():
+    if not outputs.claim(folder / LIST, _LIST).exists():
         storage.require_empty(folder, (place.name for place in places))
     records = install_into(places, config, marker=folder / LIST)
     rows = [{"source": records[place].source, "path": str(place), **records[place].summary()} for place in places]
@@ -147,17 +148,10 @@ def install_into(
 
     async def one(place: Path, installer: Installer) -> None:
         try:
-            records[place] = await build(backend, places[place], place, installer, config.install)
+            records[place] = await build(backend, places[place], place, installer, config.install, alone)
         except RunError as error:  # The others may still be done.
             failures.append(error)
             return
-        except InputError as error:
-            if alone or not isinstance(error, sources.Unavailable):
-                raise
-            request = sources.identity(places[place])
-            built_by = installer.identity | {"request": request}
-            records[place] = Record(status="discarded", reason=str(error), source=request, built_by=built_by)
-            write_record(place, records[place])
         progress.say(f"{place.name}: {records[place].reason or f'ready, {len(records[place].passed)} tests pass'}")
         progress.update(len(records))
 

@@ -34,7 +34,7 @@ class _Blob(NamedTuple):
 
 
 def has_commit(folder: str, commit: str) -> bool:
-    return _git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{commit}") is not None
+    return git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{commit}") is not None
 
 
 def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[str], bool] | None = None) -> list[str]:
@@ -52,8 +52,8 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
         fresh = {path: blob for path, blob in tracked.items() if current.get(path) != blob}
         later = current.keys() - tracked.keys()
     else:
-        loose = {path for path in _listed(folder, "--others", "--exclude-standard") if not _PRODUCT.search(path)}
-        fresh, later = tracked, (_listed(folder, "--cached", "--recurse-submodules") | loose) - tracked.keys()
+        loose = {path for path in listed(folder, "--others", "--exclude-standard") if not _PRODUCT.search(path)}
+        fresh, later = tracked, (listed(folder, "--cached", "--recurse-submodules") | loose) - tracked.keys()
     changed = {os.path.basename(path) for path in (*_write(fresh, folder, target), *later)} - {"", "__init__.py"}
     folders = {path[:end] for path in tracked for end, letter in enumerate(path) if letter == "/"}
     environments = []
@@ -102,7 +102,7 @@ def _holds(folder: str, path: str, *names: str) -> bool:
 
 def _before_set_up(folder: str, commit: str) -> str:
     """The newest commit that is the project's own."""
-    log = _git(folder, "log", "--first-parent", "--no-show-signature", "--format=%H %an %ae%x00%s", f"{commit}..HEAD")
+    log = git(folder, "log", "--first-parent", "--no-show-signature", "--format=%H %an %ae%x00%s", f"{commit}..HEAD")
     for line in (log or b"").splitlines():
         if not _SET_UP.search(line):
             return line.split()[0].decode()
@@ -112,7 +112,7 @@ def _before_set_up(folder: str, commit: str) -> str:
 def _tree(folder: str, commit: str) -> dict[str, _Blob]:
     """The files of a commit, with those of the submodules that are checked out."""
     found = {}
-    for line in _lines(_git(folder, "ls-tree", "-r", "-z", "--end-of-options", commit)):
+    for line in _lines(git(folder, "ls-tree", "-r", "-z", "--end-of-options", commit)):
         about, _, path = line.partition("\t")
         mode, _, identity = about.split()
         if {"..", ".git"} & set(path.split("/")):
@@ -152,7 +152,7 @@ def _contents(blobs: dict[str, _Blob]) -> Iterator[tuple[str, bytes]]:
     for repository in {blob.repository for blob in blobs.values()}:
         paths = [path for path, blob in blobs.items() if blob.repository == repository]
         wanted = "".join(blobs[path].id + "\n" for path in paths).encode()
-        stream, position = _git(repository, "cat-file", "--batch", stdin=wanted) or b"", 0
+        stream, position = git(repository, "cat-file", "--batch", stdin=wanted) or b"", 0
         for path in paths:
             start = stream.find(b"\n", position) + 1
             header = stream[position:start].split()
@@ -162,15 +162,15 @@ def _contents(blobs: dict[str, _Blob]) -> Iterator[tuple[str, bytes]]:
             yield path, stream[start : position - 1]
 
 
-def _listed(folder: str, *options: str) -> set[str]:
-    return set(_lines(_git(folder, "ls-files", "-z", *options)))
+def listed(folder: str, *options: str) -> set[str]:
+    return set(_lines(git(folder, "ls-files", "-z", *options)))
 
 
 def _lines(output: bytes | None) -> list[str]:
     return [os.fsdecode(line) for line in (output or b"").split(b"\0") if line]
 
 
-def _git(folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
+def git(folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
     """`None` if git refuses. Only commands that read are used, with whatever could run a program switched off."""
     settings = ("safe.directory=*", "core.fsmonitor=", "protocol.allow=never")
     command = ["git", "-C", folder, *(part for setting in settings for part in ("-c", setting)), *arguments]
