@@ -24,11 +24,11 @@ class WatchedGrader:
     asked: list = field(default_factory=list)
 
     async def hidden(self, files):
-        self.asked.append(dict(files))
+        self.asked += [dict(files)] * (files not in self.asked)
         return await self.grader.hidden(files)
 
     async def visible(self, files):
-        self.asked.append(dict(files))
+        self.asked += [dict(files)] * (files not in self.asked)
         return await self.grader.visible(files)
 
 

@@ -32,6 +32,8 @@ _ASKS_GIT = re.compile(r"scm|vcs|pbr|dynamic.versioning")
 
 @dataclass(frozen=True, kw_only=True)
 class InstallTask(Task):
+    is_public = True  # No field gives an answer away, so any annotator may see them.
+
     goal: Goal
     config: InstallConfig = field(default_factory=InstallConfig)
     start: tuple[str, ...] = (RUNNER,)  # The steps that have been taken.

@@ -25,6 +25,7 @@ class Install:
         "Installs with `uv pip install`, which takes names, versions, `-e .` and `-r FILE`, and then runs the tests.",
         (Parameter("packages", "The arguments, in shell quoting.", words=True),),
     )
+    replayable = False  # A copy of the workspace lacks what has been installed.
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verifier, sandbox = _parts(workspace)
@@ -42,6 +43,7 @@ class Install:
 @dataclass(frozen=True)
 class Test:
     spec = ToolSpec("test", "Runs the tests, without the network.")
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verifier, sandbox = _parts(workspace)
@@ -51,6 +53,7 @@ class Test:
 @dataclass(frozen=True)
 class Step:
     spec = ToolSpec("shell", "Runs a bash command as a step of the install.", (Parameter("command"),))
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verifier, sandbox = _parts(workspace)
@@ -64,6 +67,7 @@ class Step:
 @dataclass(frozen=True)
 class Undo:
     spec = ToolSpec("undo", "Takes back the last steps.", (Parameter("count", "By default 1.", required=False),))
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verifier, sandbox = _parts(workspace)

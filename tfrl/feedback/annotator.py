@@ -9,7 +9,8 @@ from tfrl.episode import Call, Change, Feedback, Step, ToolSpec
 from tfrl.tasks.task import Grader, Task
 
 When = Literal["step", "end"]
-Needs = frozenset[Literal["reference", "sandbox"]]
+Need = Literal["reference", "hidden_tests", "sandbox"]
+Needs = frozenset[Need]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class View:
     task: Task | None = None
     grader: Grader | None = None
     feedback: tuple[Feedback, ...] = ()  # At the end: what has been said, with the faults that a compaction caused.
+    public: bool = False  # The reference, the hidden tests and all that follows from them have been taken out.
 
     def files_after(self, index: int) -> dict[str, str]:
         """The workspace after a step, where -1 is the start. With no task, only the files that some step changed."""
@@ -67,6 +69,9 @@ class Annotator(Protocol):
     """A frozen dataclass with no state: a step may be rejected, and another attempt shown at the same index.
 
     In `Feedback.evidence`, backticks mark a quotation, which the gate looks for in the steps and the workspace.
+
+    It may also have `may_use`, a set like `needs` of what it is shown where there is any, and can do without. It is
+    then asked again without that, and only what it says both times is unprivileged.
     """
 
     @property
@@ -76,7 +81,9 @@ class Annotator(Protocol):
 
     @property
     def needs(self) -> Needs:
-        """It is skipped where the task has no reference ("reference") or the view has no grader ("sandbox")."""
+        """It is skipped where one is lacking. "sandbox" is the view's grader. "hidden_tests" shows it those, with the
+        grader's `hidden` and earlier privileged feedback, and "reference" shows it everything. With either of these
+        two, all that it says is privileged."""
         ...
 
     async def annotate(self, view: View) -> Sequence[Feedback]:

@@ -6,10 +6,11 @@ They work on stored steps where the evidence singles out an edit, and bisect wit
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tfrl.episode import CaseResult, Feedback, Step
 from tfrl.feedback import blame, diffs, static
-from tfrl.feedback.annotator import AfterEachStep, View
+from tfrl.feedback.annotator import AfterEachStep, Needs, View
 from tfrl.feedback.runs import Run, is_assertion, run_of
 from tfrl.feedback.steps import command, quote, runs_program, runs_tests, tool
 from tfrl.tasks.layout import is_test_file
@@ -23,6 +24,8 @@ _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 @dataclass(frozen=True)
 class Failures(AfterEachStep):
     """Regressions, failing assertions and exceptions, each laid on the edit that caused it."""
+
+    may_use: ClassVar[Needs] = frozenset({"reference"})  # To be silent on a test that the reference fails too.
 
     async def annotate(self, view: View) -> list[Feedback]:
         run = run_of(view.steps[-1])
@@ -202,6 +205,8 @@ async def _grader_hangs(view: View) -> bool:
 class Unfinished(AfterEachStep):
     """Submitting with the work unfinished. It is privileged only where nothing but the hidden tests shows that."""
 
+    may_use: ClassVar[Needs] = frozenset({"hidden_tests"})
+
     async def annotate(self, view: View) -> list[Feedback]:
         step = view.steps[-1]
         if tool(step) != "submit" or step.status != "ok":
@@ -214,7 +219,7 @@ class Unfinished(AfterEachStep):
         if view.task is not None and files == view.task.files:
             return fault("Change the code as the task asks before you submit.", "No file differs from the start.")
         # A repository may have tests that fail for reasons outside the task.
-        if view.grader and (await view.grader.hidden(files)).passed:
+        if view.grader and not view.public and (await view.grader.hidden(files)).passed:
             return []
         edits = blame.edits_since(view, -1)
         runs = [s for s in view.steps[edits[-1].index if edits else 0 :] if runs_tests(s)]
@@ -231,4 +236,6 @@ class Unfinished(AfterEachStep):
             verdict = await view.grader.visible(files)
             if verdict.limit or Run(verdict.cases).failures:
                 return fault("Run the tests, and make them pass before you submit.", "The visible tests fail.")
+        if view.public:
+            return []
         return fault("Compare the code with all that the task asks before you submit.", "The hidden tests fail.", True)

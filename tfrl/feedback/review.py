@@ -6,23 +6,26 @@ import logging
 import random
 import typing
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from tfrl.episode import Feedback, Step, ToolSpec
 from tfrl.errors import InputError
 from tfrl.feedback.actions import BadCall, BrokenCode, FailedEdit, Loop, MissingPath, Unparsed
-from tfrl.feedback.annotator import Annotator, View, When
+from tfrl.feedback.annotator import Annotator, Need, View, When
 from tfrl.feedback.gate import GateConfig, objection, outweighed
 from tfrl.feedback.interference import without_unreliable
 from tfrl.feedback.outcomes import Failures, Progress, Timeout, Unfinished
 from tfrl.feedback.reference import Reference, disproved
+from tfrl.feedback.sight import SECRETS, shown
 from tfrl.feedback.summaries import Summaries
 from tfrl.sandbox.protocol import SandboxError
 
 _log = logging.getLogger(__name__)
 _logged: set[str] = set()  # A broken annotator fails in every episode, and one traceback is enough.
+
+Confirm = Callable[[Sequence[Feedback]], Awaitable[bool]]
 
 BUILT_IN: tuple[Annotator, ...] = (
     Unparsed(),
@@ -59,9 +62,10 @@ class FeedbackConfig:
                 raise InputError(f"{where} must be an instance of a class with `async def annotate(self, view)`.")
             if getattr(annotator, "when", None) not in typing.get_args(When):
                 raise InputError(f'{where} must set `when` to "step" or "end".')
-            needs = getattr(annotator, "needs", None)
-            if not isinstance(needs, frozenset | set | tuple) or not set(needs) <= {"reference", "sandbox"}:
-                raise InputError(f'{where} must set `needs` to a frozenset of "reference", "sandbox", both or neither.')
+            for name, default in (("needs", None), ("may_use", ())):
+                needs, known = getattr(annotator, name, default), typing.get_args(Need)
+                if not isinstance(needs, frozenset | set | tuple) or not set(needs) <= set(known):
+                    raise InputError(f"{where} must set `{name}` to a frozenset of any or none of {known}.")
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,7 @@ class Review:
 
     kept: tuple[Feedback, ...]
     complete: bool
+    confirmed: bool = True  # False where the step's failure did not hold, so that nothing was kept.
 
 
 class Reviewer:
@@ -82,17 +87,20 @@ class Reviewer:
         self.errors = 0
         self._forgotten: list[Feedback] = []
 
-    async def after_step(self, view: View) -> Review:
-        """Called once for each attempt at a step, which is the last of `view.steps`."""
-        review = await self._review(view, "step")
-        return review if self._config.placement == "step" else Review((), review.complete)
+    async def after_step(self, view: View, confirm: Confirm | None = None) -> Review:
+        """Called once for each attempt at a step, which is the last of `view.steps`.
+
+        Before any fault is kept, `confirm` is given the faults, and says whether the step's result can be trusted.
+        """
+        review = await self._review(view, "step", confirm)
+        return review if self._config.placement == "step" else dataclasses.replace(review, kept=())
 
     async def suggestion(self, view: View) -> str | None:
         """The action that the first annotator to know one would take in place of the last. It is not kept."""
         view = without_unreliable(view)
         for annotator in self._config.annotators:
             if annotator.when == "step" and _can_run(annotator, view):
-                for piece in await self._ask(annotator, view):
+                for piece in await self._ask(annotator, view, shown(view, ())):
                     if piece.suggestion and piece.step == len(view.steps) - 1:
                         return piece.suggestion
         return None
@@ -118,15 +126,19 @@ class Reviewer:
             self.kept.remove(piece)
             self.dropped[reason] += 1
 
-    async def _review(self, view: View, when: When) -> Review:
+    async def _review(self, view: View, when: When, confirm: Confirm | None = None) -> Review:
         errors, view = self.errors, without_unreliable(view)
         if when == "step" and view.steps and (view.steps[-1].unreliable or view.steps[-1].summary):
             return Review((), complete=False)
         new: list[Feedback] = []
         pieces: list[Feedback] = []
+        public = shown(view, ())
         for annotator in self._config.annotators:
             if view.steps and annotator.when == when and _can_run(annotator, view):
-                pieces += await self._ask(annotator, view)
+                pieces += await self._ask(annotator, view, public)
+        faults = [piece for piece in pieces if piece.fault]
+        if faults and confirm and not await confirm(faults):
+            return Review((), complete=False, confirmed=False)
         # Faults go first: a step with a fault is not verified as progress.
         for piece in sorted(pieces, key=lambda piece: not piece.fault):
             praise = outweighed(self._config.gate, piece, self.kept)
@@ -140,7 +152,19 @@ class Reviewer:
                 self._forgotten += [piece] * (reason == "forgotten")
         return Review(tuple(new), complete=self.errors == errors)
 
-    async def _ask(self, annotator: Annotator, view: View) -> list[Feedback]:
+    async def _ask(self, annotator: Annotator, view: View, public: View) -> list[Feedback]:
+        """A piece is unprivileged only if the annotator says it when it is shown no secret."""
+        wanted = {*annotator.needs, *getattr(annotator, "may_use", ())}
+        if SECRETS.isdisjoint(wanted):
+            return await self._call(annotator, public)
+        pieces = await self._call(annotator, shown(view, wanted))
+        if view.task is None and SECRETS.isdisjoint(annotator.needs) and view.feedback == public.feedback:
+            return pieces
+        in_doubt = SECRETS.isdisjoint(annotator.needs) and not all(piece.privileged for piece in pieces)
+        plain = await self._call(annotator, public) if in_doubt else []
+        return [piece if piece in plain else dataclasses.replace(piece, privileged=True) for piece in pieces]
+
+    async def _call(self, annotator: Annotator, view: View) -> list[Feedback]:
         try:
             async with asyncio.timeout(self._config.deadline_seconds):
                 pieces = await annotator.annotate(view)
@@ -160,7 +184,6 @@ class Reviewer:
             dataclasses.replace(
                 piece,
                 attempt=view.steps[piece.step].attempt if 0 <= piece.step < len(view.steps) else 0,
-                privileged=piece.privileged or "reference" in annotator.needs,
                 paths=tuple(piece.paths),
                 keeps=tuple(piece.keeps),
             )
@@ -181,7 +204,11 @@ async def review_steps(
 
 
 def _can_run(annotator: Annotator, view: View) -> bool:
-    has = {"reference": view.task is not None and view.task.reference is not None, "sandbox": view.grader is not None}
+    has = {
+        "reference": view.task is not None and view.task.reference is not None,
+        "hidden_tests": view.task is not None,
+        "sandbox": view.grader is not None,
+    }
     return all(has[need] for need in annotator.needs)
 
 

@@ -34,6 +34,7 @@ class Summaries:
 
     when: ClassVar[When] = "end"
     needs: ClassVar[Needs] = frozenset()
+    may_use: ClassVar[Needs] = frozenset({"hidden_tests"})  # For the privileged feedback on the steps.
 
     suggests: bool = False  # Spells out a summary of those facts alone, for a model too small to follow advice.
 

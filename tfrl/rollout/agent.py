@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,12 +13,13 @@ from tfrl.feedback.review import Reviewer
 from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.rollout.execute import perform
 from tfrl.rollout.history import Count, History
+from tfrl.rollout.replay import Replayer
 from tfrl.rollout.spans import SpanLog
 from tfrl.rollout.summarizer import Summarizer
 from tfrl.rollout.tools import Workspace
 from tfrl.tasks.facts import audit
 from tfrl.tasks.rewards import RewardConfig
-from tfrl.tasks.task import Task
+from tfrl.tasks.stage import Stage
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Agent:
 
     def __init__(
         self,
-        task: Task,
+        stage: Stage,
         player: Player,
         workspace: Workspace,
         config: RolloutConfig,
@@ -53,9 +55,10 @@ class Agent:
         reviewer: Reviewer | None,
         help: Help,
     ) -> None:
-        self._task, self._policy, self._workspace, self._config = task, player.actor, workspace, config
+        self._task, self._policy, self._workspace, self._config = stage.task, player.actor, workspace, config
+        self._replayer = Replayer(stage, workspace, config)
         self._key, self._reviewer, self._help = key, reviewer, help
-        self._history = History(config.opening(task), config, player.count)
+        self._history = History(config.opening(stage.task), config, player.count)
         self._files: dict[str, str] = {}
         self._steps: list[Step] = []
         self._rejected: list[Step] = []
@@ -163,8 +166,7 @@ class Agent:
         index, reviewer = len(self._steps), self._reviewer if review else None
         cut_off = action.is_cut_off
         async with asyncio.timeout(self._config.wait_seconds):
-            replays = self._config.replays if reviewer else 0
-            effect = await perform(action.text, cut_off, self._config, self._workspace, self._files, replays)
+            effect = await perform(action.text, cut_off, self._config, self._workspace, self._files)
         outcome, files = effect.outcome, effect.files
         step = Step(
             index=index,
@@ -180,12 +182,15 @@ class Agent:
             span=span,
             tokens=action.length,
             outside=effect.outside,
-            unreliable=effect.unreliable,
+            unreliable=outcome.status == "unavailable",
             sees_from=self._history.sees_from,
         )
         if not reviewer:
             return _Turn(action, step, files, outcome.done, faults=(), checked=False, progress=False)
-        found = await reviewer.after_step(self._view([*self._steps, step]))
+        confirm = functools.partial(self._replayer.confirms, step, effect.before)
+        found = await reviewer.after_step(self._view([*self._steps, step]), confirm)
+        if not found.confirmed:
+            step = dataclasses.replace(step, unreliable=True)
         notes = [piece for piece in found.kept if piece.step == index]
         faults = tuple(piece for piece in notes if piece.fault)
         return _Turn(action, step, files, outcome.done, faults, found.complete, progress=len(notes) > len(faults))

@@ -53,11 +53,11 @@ class RolloutConfig:
     observation_chars: int = 4000  # A longer observation loses its middle.
     episodes_at_once: int = 64
     wait_seconds: float = 1800.0  # The longest wait for the policy or a tool, queues included.
-    # Others change the workspace too. It is then read before each action as well, to tell their changes apart.
-    shared_workspace: bool = False
-    # For tools that fail at random without saying so, and that act only on the workspace. A call that fails is run
-    # again this often from a snapshot, and is not held against the agent if it ever does better.
-    replays: int = 0
+    # The workspace is read before each action as well as after it, to tell apart what others have changed.
+    shared_workspace: bool = True
+    # A failed call that is about to cause blame is run again up to this often, in a copy of the workspace, and is not
+    # held against the agent unless the failure holds. A tool opts out with `replayable = False`.
+    replays: int = 3
     compaction: Compaction = field(default_factory=Compaction)
 
     def __post_init__(self) -> None:

@@ -17,45 +17,25 @@ _REFUSED = ("unparsed", "unknown_tool", "bad_arguments", "missing_path", "edit_f
 class Effect:
     call: Call | None
     outcome: Outcome
-    files: dict[str, str]  # Afterwards.
+    before: Mapping[str, str]  # The files that the action met, ...
+    files: dict[str, str]  # ... and those that it left.
     changes: tuple[Change, ...]
     outside: tuple[Change, ...]
-    unreliable: bool
 
 
 async def perform(
-    text: str, cut_off: bool, config: RolloutConfig, workspace: Workspace, known: Mapping[str, str], replays: int = 0
+    text: str, cut_off: bool, config: RolloutConfig, workspace: Workspace, known: Mapping[str, str]
 ) -> Effect:
     """Runs an action, and tells what the agent caused from what it did not. `known` is what the last step left."""
     before = await workspace.files() if config.shared_workspace else known
-    snapshot = await workspace.sandbox.snapshot() if replays else ""
     call, outcome = await execute(text, cut_off, config, workspace)
     files = await workspace.files()
     if config.shared_workspace and (outcome.overwrote is not None or outcome.status in _REFUSED):
-        before = {path: old for path, old in {**files, **(outcome.overwrote or {})}.items() if old is not None}
-    unreliable = outcome.status == "unavailable"
-    if replays:
-        if call and not unreliable and (outcome.status != "ok" or outcome.exit_status):
-            unreliable = await _varies(text, config, workspace, snapshot, outcome, replays)
-        await workspace.sandbox.discard(snapshot)
-    outside = () if before is known else changes_between(known, before)
-    return Effect(call, outcome, files, changes_between(before, files), outside, unreliable)
-
-
-async def _varies(
-    text: str, config: RolloutConfig, workspace: Workspace, start: str, first: Outcome, replays: int
-) -> bool:
-    """Whether a replay does better. It leaves the workspace as the first run did."""
-    sandbox, varies = workspace.sandbox, False
-    end = await sandbox.snapshot()
-    for _ in range(replays):
-        await sandbox.restore(start)
-        _, again = await execute(text, False, config, workspace)
-        if varies := again.status == "ok" and (first.status != "ok" or not again.exit_status):
-            break
-    await sandbox.restore(end)
-    await sandbox.discard(end)
-    return varies
+        # A tool may also write where no file is tracked, as in a cache.
+        written = {path: old for path, old in (outcome.overwrote or {}).items() if path in files or path in before}
+        before = {path: old for path, old in {**files, **written}.items() if old is not None}
+    outside = () if before == known else changes_between(known, before)
+    return Effect(call, outcome, before, files, changes_between(before, files), outside)
 
 
 async def execute(text: str, cut_off: bool, config: RolloutConfig, workspace: Workspace) -> tuple[Call | None, Outcome]:

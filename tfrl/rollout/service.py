@@ -169,7 +169,7 @@ class RolloutService:
             try:
                 key = (*job.key, member)
                 workspace = Workspace(sandbox, scene.grader, scene.stage.start.texts, Random(str(key)))
-                agent = Agent(scene.stage.task, player, workspace, self.config, key, reviewer, job.help or Help())
+                agent = Agent(scene.stage, player, workspace, self.config, key, reviewer, job.help or Help())
                 return Played(index, member, await agent.run(self.reward, job.demonstration), scene, reviewer)
             finally:
                 await sandbox.close()

@@ -47,6 +47,9 @@ class Outcome:
 
 
 class Tool(Protocol):
+    """A call that fails may be run again in a copy of the workspace, to confirm the failure before it is blamed. A tool
+    that acts outside the workspace, or that never fails by chance, sets `replayable = False`."""
+
     @property
     def spec(self) -> ToolSpec: ...
 
@@ -72,6 +75,7 @@ class Shell:
 @dataclass(frozen=True)
 class Read:
     spec = ToolSpec("read", "Shows a file.", (Parameter("path"),))
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         text = (await workspace.sandbox.read(args["path"])).decode("utf-8", "replace")
@@ -89,6 +93,7 @@ class Edit:
             Parameter("new", "What replaces it."),
         ),
     )
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         path, old, new = args["path"], args["old"], args["new"]
@@ -113,15 +118,19 @@ class Edit:
 @dataclass(frozen=True)
 class Write:
     spec = ToolSpec("write", "Creates a file, or replaces all of it.", (Parameter("path"), Parameter("content")))
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
+        path = posixpath.normpath(args["path"])
+        found = (await workspace.files()).get(path)
         await workspace.sandbox.write(args["path"], layout.encode(args["content"]))
-        return Outcome(f"Wrote {args['path']}.")
+        return Outcome(f"Wrote {args['path']}.", overwrote={path: found})
 
 
 @dataclass(frozen=True)
 class RunTests:
     spec = ToolSpec("test", "Runs the tests in the workspace.")
+    replayable = False
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verdict = await workspace.grader.as_is(await workspace.files())
