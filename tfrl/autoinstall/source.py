@@ -18,7 +18,6 @@ from typing import IO, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from tfrl.autoinstall.ignored import Ignored
 from tfrl.autoinstall.index import Index, without_credentials
 from tfrl.autoinstall.outputs import is_output
 from tfrl.errors import InputError, RunError
@@ -75,7 +74,7 @@ def fetch(source: str, target: Path, index: Index, stored: bool = False) -> Fetc
     if path.is_dir():
         try:
             root = str(path.resolve())
-            ignored = None if stored else Ignored(root)
+            ignored = None if stored else project.Ignored(root)
             project.export(
                 root, "", str(target), False, lambda each: is_output(each) or bool(ignored and ignored(each))
             )

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -25,6 +26,7 @@ _PRODUCT = re.compile(r"\.(egg|dist)-info/|\.so(\.\d+)*$|(^|/)_version\.py$|(^|/
 # The author or subject of a commit that an image's build made on top of the project's own.
 _SET_UP = re.compile(rb"swe.?(bench|smith|gym)|\0(environment )?set.?up( edits)?$", re.IGNORECASE)
 _LINK, _PROGRAM, _SUBMODULE = "120000", "100755", "160000"
+_IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
 
 
 class _Blob(NamedTuple):
@@ -34,7 +36,7 @@ class _Blob(NamedTuple):
 
 
 def has_commit(folder: str, commit: str) -> bool:
-    return git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{commit}") is not None
+    return _git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{commit}") is not None
 
 
 def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[str], bool] | None = None) -> list[str]:
@@ -52,8 +54,8 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
         fresh = {path: blob for path, blob in tracked.items() if current.get(path) != blob}
         later = current.keys() - tracked.keys()
     else:
-        loose = {path for path in listed(folder, "--others", "--exclude-standard") if not _PRODUCT.search(path)}
-        fresh, later = tracked, (listed(folder, "--cached", "--recurse-submodules") | loose) - tracked.keys()
+        loose = {path for path in _listed(folder, "--others", "--exclude-standard") if not _PRODUCT.search(path)}
+        fresh, later = tracked, (_listed(folder, "--cached", "--recurse-submodules") | loose) - tracked.keys()
     changed = {os.path.basename(path) for path in (*_write(fresh, folder, target), *later)} - {"", "__init__.py"}
     folders = {path[:end] for path in tracked for end, letter in enumerate(path) if letter == "/"}
     environments = []
@@ -100,9 +102,51 @@ def _holds(folder: str, path: str, *names: str) -> bool:
     return not os.path.islink(place) and all(os.path.exists(os.path.join(place, name)) for name in names)
 
 
+class Ignored:
+    """Whether git ignores a whole path below `folder`. It must be asked about each folder before its entries."""
+
+    def __init__(self, folder: str) -> None:
+        self._paths: set[str] = set()
+        self._in_git: set[str] = set()  # Folders whose `.gitignore` files have been read.
+        # A folder that a repository ignores as a whole is a project apart.
+        inside = shutil.which("git") and _git(folder, "rev-parse", "--git-dir") is not None
+        if inside and (_listed(folder, "--cached") or _git(folder, "check-ignore", "-q", ".") is None):
+            self._add(folder)
+        elif os.path.exists(f"{folder}/PKG-INFO") and not os.path.exists(f"{folder}/.git"):
+            self._in_git.add(folder)  # A release, which holds what its makers generated and ignore.
+        else:
+            self(folder)
+
+    def __call__(self, path: str) -> bool:
+        if path in self._paths:
+            return True
+        if os.path.isdir(path) and not os.path.islink(path):
+            if os.path.exists(f"{path}/.git") and _git_for(path) and _git(path, "rev-parse", "--git-dir") is not None:
+                self._add(path)
+            elif os.path.dirname(path) in self._in_git:
+                self._in_git.add(path)
+            elif os.path.isfile(f"{path}/.gitignore") and _git_for(path):
+                with tempfile.TemporaryDirectory() as store:
+                    _git(store, "init", "--quiet", "--bare", "--template=")
+                    self._add(path, f"--git-dir={store}", "--work-tree=.")
+        return False
+
+    def _add(self, folder: str, *place: str) -> None:
+        if (names := _git(folder, *place, "ls-files", "-z", *_IGNORED)) is None:
+            raise InputError(f"git cannot tell which files of {folder} are ignored. See what `git status` says there.")
+        self._in_git.add(folder)
+        self._paths |= {os.path.join(folder, os.fsdecode(name).rstrip("/")) for name in names.split(b"\0") if name}
+
+
+def _git_for(folder: str) -> bool:
+    if not shutil.which("git"):
+        raise InputError(f"{folder} has files for git to ignore, and git is not installed. Install git.")
+    return True
+
+
 def _before_set_up(folder: str, commit: str) -> str:
     """The newest commit that is the project's own."""
-    log = git(folder, "log", "--first-parent", "--no-show-signature", "--format=%H %an %ae%x00%s", f"{commit}..HEAD")
+    log = _git(folder, "log", "--first-parent", "--no-show-signature", "--format=%H %an %ae%x00%s", f"{commit}..HEAD")
     for line in (log or b"").splitlines():
         if not _SET_UP.search(line):
             return line.split()[0].decode()
@@ -112,7 +156,7 @@ def _before_set_up(folder: str, commit: str) -> str:
 def _tree(folder: str, commit: str) -> dict[str, _Blob]:
     """The files of a commit, with those of the submodules that are checked out."""
     found = {}
-    for line in _lines(git(folder, "ls-tree", "-r", "-z", "--end-of-options", commit)):
+    for line in _lines(_git(folder, "ls-tree", "-r", "-z", "--end-of-options", commit)):
         about, _, path = line.partition("\t")
         mode, _, identity = about.split()
         if {"..", ".git"} & set(path.split("/")):
@@ -152,7 +196,7 @@ def _contents(blobs: dict[str, _Blob]) -> Iterator[tuple[str, bytes]]:
     for repository in {blob.repository for blob in blobs.values()}:
         paths = [path for path, blob in blobs.items() if blob.repository == repository]
         wanted = "".join(blobs[path].id + "\n" for path in paths).encode()
-        stream, position = git(repository, "cat-file", "--batch", stdin=wanted) or b"", 0
+        stream, position = _git(repository, "cat-file", "--batch", stdin=wanted) or b"", 0
         for path in paths:
             start = stream.find(b"\n", position) + 1
             header = stream[position:start].split()
@@ -162,15 +206,15 @@ def _contents(blobs: dict[str, _Blob]) -> Iterator[tuple[str, bytes]]:
             yield path, stream[start : position - 1]
 
 
-def listed(folder: str, *options: str) -> set[str]:
-    return set(_lines(git(folder, "ls-files", "-z", *options)))
+def _listed(folder: str, *options: str) -> set[str]:
+    return set(_lines(_git(folder, "ls-files", "-z", *options)))
 
 
 def _lines(output: bytes | None) -> list[str]:
     return [os.fsdecode(line) for line in (output or b"").split(b"\0") if line]
 
 
-def git(folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
+def _git(folder: str, *arguments: str, stdin: bytes = b"") -> bytes | None:
     """`None` if git refuses. Only commands that read are used, with whatever could run a program switched off."""
     settings = ("safe.directory=*", "core.fsmonitor=", "protocol.allow=never")
     command = ["git", "-C", folder, *(part for setting in settings for part in ("-c", setting)), *arguments]
