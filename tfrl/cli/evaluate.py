@@ -13,9 +13,8 @@ _FIELDS = {"samples": "samples", "temperature": "temperature", "seed": "seed", "
 def _eval(given: flags.FlagValues, _: Sequence[str]) -> Result:
     from tfrl.config import override
     from tfrl.recipes.load import is_recipe, load_recipe
-    from tfrl.run.evaluate import evaluate
+    from tfrl.run.evaluate import evaluate, heldout_of
     from tfrl.run.evaluation.config import EvalConfig
-    from tfrl.run.preflight import load_tasks
     from tfrl.tasks.files import read_tasks
 
     own = given.set
@@ -24,7 +23,7 @@ def _eval(given: flags.FlagValues, _: Sequence[str]) -> Result:
             raise InputError("--tasks names a recipe, whose settings apply. Leave out --recipe")
         own = [text for text in given.set if text.startswith(("remote", "samples", "temperature"))]
         run = load_recipe(given.tasks, [text for text in given.set if text not in own])
-        config, tasks = EvalConfig.of_run(run), load_tasks(run).heldout
+        config, tasks = EvalConfig.of_run(run), heldout_of(run, given.policy, given.out)
     else:
         config = EvalConfig.of_run(load_recipe(given.recipe)) if given.recipe else EvalConfig.of_policy(given.policy)
         tasks = read_tasks(given.tasks)

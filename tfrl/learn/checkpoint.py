@@ -16,6 +16,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
+from tfrl import storage
 from tfrl.errors import InputError, RunError
 from tfrl.learn import manifest
 from tfrl.learn.shelf import shelf_at
@@ -23,6 +24,7 @@ from tfrl.learn.state import TrainState, named_leaves
 from tfrl.model import hosts
 
 _COUNTERS = ("step", "nonfinite_steps", "nonfinite_in_a_row")
+_LEDGER = "ledger.json"
 _log = logging.getLogger(__name__)
 
 
@@ -41,7 +43,11 @@ class Checkpoints:
         """The newest checkpoint's step. Only `restore` checks that it is whole."""
         return max(self._shelf.steps(), default=None)
 
-    def save(self, step: int, state: TrainState) -> None:
+    def ledger(self, step: int) -> str:
+        """The JSON that was saved beside the state, or ""."""
+        return (storage.read(self._shelf.path(step) / _LEDGER) or b"").decode() if step in self._shelf.steps() else ""
+
+    def save(self, step: int, state: TrainState, ledger: str = "") -> None:
         """Returns once the checkpoint is stored. Saving a step again replaces it."""
         shelf, items = self._shelf, _items(state)
         draft = shelf.draft(step)
@@ -51,6 +57,8 @@ class Checkpoints:
             shelf.begin(step)
 
         def commit() -> None:
+            if ledger:
+                storage.write_atomic(draft / _LEDGER, ledger.encode())
             manifest.write(draft, {name: _describe(item) for name, item in items.items()})
             shelf.commit(step)
             for old in shelf.steps()[: -self._keep]:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from tfrl.chat.policy import ModelPolicy
 from tfrl.episode import Episode, Group
@@ -15,11 +16,15 @@ from tfrl.rollout.imported import imported
 from tfrl.rollout.service import Collected, Job, RolloutService
 from tfrl.run.background import Background
 from tfrl.run.figures import check_mostly_whole, outcomes_of
+from tfrl.run.schedule import made_valid
 from tfrl.run.setup import Setup
 from tfrl.run.stop import Stop
 from tfrl.sample.handover import sampling_model
 from tfrl.sample.sampler import LocalSampler
+from tfrl.tasks.pool import map_bounded
 from tfrl.tasks.task import Task
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,28 @@ def _stats(samplers: Sequence[LocalSampler]) -> dict[str, float]:
 class Actor:
     def __init__(self, setup: Setup, stop: Stop) -> None:
         model, chat, config = sampling_model(setup.model, hosts.index()), setup.chat, setup.config.sampler
-        assert setup.service
+        assert setup.service and setup.screen
+        self._screen, self._split, self._trainable = setup.screen, setup.tasks, setup.trainable
         self._chat, self._service, self._stop = chat, setup.service, stop
         self._summarizer = setup.summarizer_weights()
         self._background = Background()
         self._new_sampler = functools.partial(LocalSampler, model, config, chat.stop_ids, self._background)
         self._idle: list[LocalSampler] = []
         self._under_way = 0
+
+    def valid_jobs(self, jobs: Sequence[Job]) -> tuple[Sequence[Job], dict[str, str]]:
+        """With other training tasks in place of invalid ones; and the fault, or "", of each task that was checked."""
+        faults: dict[str, str] = {}
+        if self._split.checked:
+            return jobs, faults
+        one = functools.partial(
+            made_valid, tasks=self._trainable, weights=self._split.weights, screen=self._screen, faults=faults
+        )
+        return self._wait(map_bounded(one, jobs, self._screen.workers)), faults
+
+    def invalid(self, tasks: Sequence[Task]) -> list[dict[str, str]]:
+        with Progress(len(tasks), label="check") as progress:
+            return self._wait(self._screen.invalid(tasks, progress.update))
 
     def start(self, weights: Weights, version: int, jobs: Sequence[Job]) -> Rollout:
         """`weights` must stay alive until `finish`. Its episodes sample whenever any rollout is being waited for."""
@@ -72,7 +92,7 @@ class Actor:
         self._background.close()
 
     def collect(self, weights: Weights, version: int, jobs: Sequence[Job]) -> Collected:
-        collected = self.finish(self.start(weights, version, jobs))
+        collected = self.finish(self.start(weights, version, self.valid_jobs(jobs)[0]))
         check_mostly_whole([outcomes_of(collected.episodes)])
         return collected
 
@@ -89,6 +109,13 @@ class Actor:
                 progress.update(len(solved), solved=sum(solved))
 
             return self.finish(self._start(service, weights, version, jobs, count)).episodes
+
+    def _wait(self, work: Coroutine[Any, Any, _T]) -> _T:
+        try:
+            return self._background.wait(self._background.start(self._stop.watch(work)))
+        finally:
+            if not self._under_way:
+                self.close()
 
     def _with_spans(self, collected: Collected) -> Collected:
         """Demonstrations come as text."""

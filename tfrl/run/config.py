@@ -52,6 +52,7 @@ class RunConfig:
 
     model: str  # A Hugging Face name or a folder.
     tasks: str | TaskSource | None = None  # A string is the path of a task file.
+    eval_tasks: str | None = None  # A file of held-out tasks. The files of `tasks` then hold none out.
     traces: Traces | None = None  # Annotated traces to train on, beside any episodes that are played.
     steps: int = 100
     seed: int = 0
@@ -69,6 +70,8 @@ class RunConfig:
     staleness: int = 0  # Above 0, episodes run this many steps ahead of the learner, on weights that many steps old.
     groups: int = 8  # Tasks a step.
     group_size: int = 4  # Episodes a task.
+    # Above 0, tasks that give signal are drawn more often. One that gives none keeps `1 - focus` of their rate.
+    focus: float = 0.0
     demonstrations: int = 0  # More episodes a step, each of which follows the reference of a task.
     help_rate: float = 0.5  # The share of groups that get retries and interleaved feedback, where those are on.
     retries: int = 1  # Of one faulty step.
@@ -104,6 +107,8 @@ class RunConfig:
             raise InputError("demonstrations have no summaries. Set them, or rollout.compaction.budget, to 0")
         if self.stop_at is not None and not 0 < self.stop_at <= 1:
             raise InputError(f"stop_at is {self.stop_at}; it must be above 0 and at most 1")
+        if not 0 <= self.focus <= 0.99:
+            raise InputError(f"focus is {self.focus}; it must be from 0 to 0.99")
         if not 0 <= self.help_rate <= 1:
             raise InputError(f"help_rate is {self.help_rate}; it must be from 0 to 1")
 

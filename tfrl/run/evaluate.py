@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,18 @@ from tfrl.report.progress import Progress
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.history import History
 from tfrl.rollout.service import Job, Played, RolloutService
+from tfrl.run.config import RunConfig
 from tfrl.run.evaluation.config import EvalConfig, is_url, is_workdir
 from tfrl.run.evaluation.records import Records
 from tfrl.run.evaluation.review import record_of
 from tfrl.run.evaluation.subject import Subject, remote_subject
 from tfrl.run.evaluation.summary import summarize
-from tfrl.run.preflight import check_tasks, working_backend
+from tfrl.run.preflight import check_tasks, load_tasks, rule_after, working_backend
 from tfrl.run.stop import Stop
 from tfrl.tasks.files import digest
+from tfrl.tasks.screen import Screen
 from tfrl.tasks.task import Task
+from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
     if not tasks:
         raise InputError("there are no tasks to evaluate")
     check_tasks(tasks, config.sandbox.limits)
-    records, stop = Records(out, len(tasks), config.samples), Stop()
+    records, stop = Records(out, config.samples), Stop()
     pins = {"tasks": digest(tasks)}
     with contextlib.ExitStack() as stack:
         if resuming := records.exists():
@@ -50,6 +53,9 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
             records.check(pins, config)
         backend = working_backend(config.sandbox, tasks)
         subject = subject_of(policy, tasks, config)
+        invalid = _invalid(Screen(backend, config.sandbox.limits, config.sandbox.workers), tasks, stop)
+        aside = {entry["id"] for entry in invalid}
+        valid = {index: task for index, task in enumerate(tasks) if task.id not in aside}
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             stack.enter_context(storage.lock(records.path))
         records.begin(subject.identity | pins, config)
@@ -57,13 +63,22 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
         service = RolloutService(backend, config.rollout, config.sandbox.limits, reward=config.reward)
         try:
             with stop.listening():
-                stop.run(_play(service, subject, tasks, records, config))
+                stop.run(_play(service, subject, valid, records, config))
         except RunError as error:
             raise RunError(f"{error}. {_RESUMES}") from error
-        summary = summarize(((task, records.of_task(index)) for index, task in enumerate(tasks)), config.samples)
-        records.finish(subject.name, {**subject.identity, **summary, "config": configs.to_json(config)})
+        summary = summarize(((task, records.of_task(index)) for index, task in valid.items()), config.samples)
+        summary["invalid"] = invalid
+        records.finish(subject.name, {**subject.identity, **summary, "config": configs.to_json(config)}, list(valid))
     _report(summary, config)
     return summary
+
+
+def heldout_of(run: RunConfig, policy: str, out: str | Path) -> Sequence[Task]:
+    """A recipe's held-out tasks, split as they were for the policy's training or for the evaluation in `out`."""
+    records = Records(out)
+    if records.exists() and records.is_of(digest(tasks := load_tasks(run, "origins").heldout)):
+        return tasks
+    return load_tasks(run, rule_after(Workdir(policy), run) if is_workdir(policy) else "projects").heldout
 
 
 def subject_of(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Subject:
@@ -77,6 +92,14 @@ def subject_of(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Subjec
     return local_subject(policy, tasks, config)
 
 
+def _invalid(screen: Screen, tasks: Sequence[Task], stop: Stop) -> list[dict[str, str]]:
+    with Progress(len(tasks), label="check") as progress, stop.listening():
+        invalid = stop.run(screen.invalid(tasks, progress.update))
+    if len(invalid) == len(tasks):
+        raise InputError(f"no task is valid. In {invalid[0]['id']!r}, {invalid[0]['reason']}")
+    return invalid
+
+
 def _check_budget(tasks: Sequence[Task], rollout: RolloutConfig) -> None:
     if budget := rollout.compaction.budget:
         least = min(History(rollout.opening(task), rollout, None).least_budget for task in tasks)
@@ -88,10 +111,11 @@ def _check_budget(tasks: Sequence[Task], rollout: RolloutConfig) -> None:
 
 
 async def _play(
-    service: RolloutService, subject: Subject, tasks: Sequence[Task], records: Records, config: EvalConfig
+    service: RolloutService, subject: Subject, tasks: Mapping[int, Task], records: Records, config: EvalConfig
 ) -> None:
-    jobs, broke_before, done, solved = [], set(), 0, 0
-    for index, task in enumerate(tasks):
+    """`tasks` are by their places in the file."""
+    jobs, places, broke_before, done, solved = [], list(tasks), set(), 0, 0
+    for index, task in tasks.items():
         stored = {n: record.episode for n in range(config.samples) if (record := records.read(index, n))}
         whole = frozenset(n for n, episode in stored.items() if episode.ending != "broken")
         jobs.append(Job(task, (config.seed, 0, index), config.samples, skip=whole))
@@ -102,12 +126,12 @@ async def _play(
 
     async def take(played: Played) -> None:
         nonlocal done, solved
-        records.write(played.job, played.member, await record_of(played, config))
+        records.write(places[played.job], played.member, await record_of(played, config))
         done, solved = done + 1, solved + played.episode.solved
         progress.update(done, solved=solved)
         if played.episode.ending != "broken":
             breaking.clear()
-        elif played.job not in broke_before:
+        elif places[played.job] not in broke_before:
             breaking.add(played.job)
         if len(breaking) >= _BROKEN_TASKS_IN_A_ROW:
             raise RunError(f"episodes of {len(breaking)} tasks in a row broke, the last with: {played.episode.reason}")

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from tfrl.episode import Episode
 from tfrl.errors import RunError
 from tfrl.rollout.service import Collected
+from tfrl.run.ledger import ENDINGS
 from tfrl.tasks import facts
 from tfrl.tasks.task import Task
 
@@ -69,6 +70,7 @@ def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[st
         "progress": sum(not piece.fault for piece in feedback),
         "annotator_errors": collected.annotator_errors,
         **Counter(f"faults/{piece.kind}" for piece in feedback if piece.fault),
+        **Counter(ENDINGS + episode.ending for episode in collected.episodes if episode.is_own),
         **{f"dropped/{reason}": count for reason, count in collected.dropped.items()},
         **{f"sampler/{name}": value for name, value in sampling.items() if not name.endswith("_seconds")},
         **{f"batch/{name}": value for name, value in batch.items() if f"batch/{name}" not in means},
@@ -112,6 +114,7 @@ def evaluation_figures(tasks: Sequence[Task], outcomes: Sequence[Outcomes]) -> d
         "broken": sum(len(each["broken"]) for each in outcomes),
         **facts.error_figures(each["compactions"] for each in outcomes),
         "by_tag": by_tag,
+        "by_kind": {kind: {"solved": n, "tasks": of} for kind, (n, of) in sorted(by_tag.get("kind", {}).items())},
     }
 
 

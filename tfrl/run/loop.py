@@ -33,10 +33,12 @@ from tfrl.run import figures, resume
 from tfrl.run.actor import Actor
 from tfrl.run.critic import score_groups
 from tfrl.run.feed import Fed, Feed, Playing, with_traces
+from tfrl.run.ledger import Ledger, recounted
 from tfrl.run.setup import Setup, context_limits
 from tfrl.run.stop import Stop
 from tfrl.run.team import Team
 from tfrl.sample.handover import hand_over, needs_copy, sampling_model
+from tfrl.tasks.task import Task
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -53,7 +55,6 @@ class Run:
         config, model = setup.config, setup.model
         self._setup, self._config, self._workdir, self._stop, self._team = setup, config, workdir, stop, Team()
         self._actor = Actor(setup, stop) if setup.service else None
-        self._feed = feed or Playing(setup, self._actor, self._team)
         self._train_step = make_train_step(model, config.learn, config.credit)
         self._shape = host_shape(config.batch, model.mesh)
         self._checkpoints = Checkpoints(workdir.checkpoints, config.keep_checkpoints)
@@ -76,7 +77,12 @@ class Run:
             workdir.rewind(self._recorded)
             return (workdir.last_metrics() or {}).get("episodes", 0)
 
+        def ledger() -> str:
+            return self._checkpoints.ledger(self._recorded) or recounted(workdir, self._recorded).to_json()
+
         self.episodes = self._team.first(begin)
+        self.ledger = Ledger.from_json(self._team.first(ledger))
+        self._feed = feed or Playing(setup, self._actor, self._team, self.ledger)
         resume.check_shared(workdir, self._team)
 
     @property
@@ -159,6 +165,8 @@ class Run:
         team.each(lambda: self._workdir.record_groups(step, collected.groups))
         team.first(lambda: self._workdir.record_metrics(step, metrics))
         self._recorded, self.episodes = step, episodes
+        self.ledger.count(metrics)
+        self.ledger.focus.learn(fed.signals)
         for warning in figures.warnings(metrics, tallies):
             self._warned[warning] += 1
             if self._warned[warning].bit_count() == 1:  # The 1st time, the 2nd, the 4th, ...
@@ -194,6 +202,10 @@ class Run:
         due = step in (0, self._config.steps) or (every and step % every == 0)
         if not due or not tasks or not (actor := self._actor) or team.first(lambda: workdir.evaluation(step)):
             return
+        tasks, invalid = self._valid(tasks, actor)
+        if not tasks:
+            _log.warning("no held-out task is valid, so this run is not evaluated")
+            return
         team.first(lambda: workdir.discard_heldout(step))
         weights = self.sampler_weights()
         episodes = team.own(lambda: actor.evaluate(weights, step, tasks[hosts.share(len(tasks))]))
@@ -203,16 +215,25 @@ class Run:
 
         def record() -> None:
             assert self._board
-            workdir.record_evaluation(step, episodes, summary | {"episodes": self.episodes})
+            workdir.record_evaluation(step, episodes, summary | {"episodes": self.episodes, "invalid": invalid})
             self._board.write(step, {"heldout": summary["pass_at_1"]})
 
         team.each(lambda: workdir.record_heldout(step, episodes) if hosts.index() else None)
         team.first(record)
         progress.say(f"step {step}: solved {summary['solved']} of {summary['tasks']} held-out tasks")
 
+    def _valid(self, tasks: Sequence[Task], actor: Actor) -> tuple[list[Task], list[dict[str, str]]]:
+        """The first evaluation decides which are set aside, so that all of a run's scores are of the same tasks."""
+        invalid = self._team.first(lambda: (self._workdir.evaluation(0) or {}).get("invalid"))
+        if invalid is None:
+            found = self._team.each(lambda: actor.invalid(tasks[hosts.share(len(tasks))]))
+            invalid = [entry for each in found for entry in each]
+        aside = {entry["id"] for entry in invalid}
+        return [task for task in tasks if task.id not in aside], invalid
+
     def _save(self) -> None:
         if self._team.first(self._checkpoints.latest_step) != self._recorded:
-            self._checkpoints.save(self._recorded, self.state)
+            self._checkpoints.save(self._recorded, self.state, self.ledger.to_json())
             self._team.first(lambda: self._workdir.prune(self._recorded, self._config.keep_episode_steps))
             self._feed.saved(self._recorded)
 

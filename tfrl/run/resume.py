@@ -27,7 +27,7 @@ _EXECUTION = (
     "learn.logit_chunk",
 )
 _PINNED = {
-    "tasks": "the content of tasks",
+    "tasks": "the content of tasks or eval_tasks",
     "tasks_too_long": "which tasks fit batch.row_tokens",
     "traces": "the content of traces.path",
     "init_from": "the weights in init_from",
@@ -95,6 +95,7 @@ def _pins_of(setup: Setup) -> dict[str, Any]:
         "model": str(storage.absolute(model)) if storage.is_folder(model) else model,
         "revision": setup.source.revision,
         "tasks": digest([*setup.tasks.train, *setup.tasks.heldout]),
+        "split": setup.rule,
         "tasks_too_long": len(setup.tasks.train) - len(setup.trainable),
         **({"traces": setup.traces.digest} if setup.traces else {}),
     }

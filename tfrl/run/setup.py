@@ -23,11 +23,13 @@ from tfrl.rollout.history import History
 from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
 from tfrl.run.offline import TraceSet
-from tfrl.run.preflight import load_tasks, working_backend
+from tfrl.run.preflight import load_tasks, rule_after, rule_of, working_backend
 from tfrl.run.schedule import turn_of
 from tfrl.run.trained import check_same_model, load_trained
 from tfrl.sample.config import SamplerConfig
 from tfrl.sample.handover import hand_over, needs_copy
+from tfrl.tasks.heldout import Rule
+from tfrl.tasks.screen import Screen
 from tfrl.tasks.task import Split, Task
 from tfrl.workdir import Workdir
 
@@ -47,6 +49,8 @@ class Setup:
     service: RolloutService | None  # A run without tasks needs no sandbox.
     parent: Workdir | None  # Where the first weights come from, if not from the model.
     traces: TraceSet | None = None
+    screen: Screen | None = None  # There is one wherever there is a service.
+    rule: Rule = "projects"  # By which files were split.
 
     def initial_weights(self) -> Weights:
         if self.parent:
@@ -65,16 +69,24 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
     """A run that is `fed` gets its groups from a harness."""
     configs.validate(config)
     config.reward.check()
-    tasks = load_tasks(config)
+    rule: Rule = "projects"
+    if resumed:
+        rule = rule_of(resumed)
+    elif config.init_from:
+        rule = rule_after(Workdir(config.init_from), config)
+    tasks = load_tasks(config, rule)
     if (config.groups or config.demonstrations) and not (tasks.train or fed):
         if config.tasks is None:
             raise InputError("tasks is not set. Set it, or get the episodes from your own harness with `tfrl serve`")
         raise InputError("tasks: none is left for training. Add tasks, or hold fewer out")
     traces = TraceSet(config.traces, config.rollout, tasks) if config.traces else None
-    service = None
-    if config.tasks is not None:
+    service = screen = None
+    if config.tasks is not None or config.eval_tasks:
+        if not tasks.heldout:
+            _log.warning("no task is held out, so this run is not evaluated. A new run can be given eval_tasks=FILE")
         backend = working_backend(config.sandbox, [*tasks.train, *tasks.heldout])
         service = RolloutService(backend, config.rollout, config.sandbox.limits, config.feedback, config.reward)
+        screen = Screen(backend, config.sandbox.limits, config.sandbox.workers)
     source = hub.resolve(config.model, resumed.read_pins()["revision"] if resumed else config.revision)
     chat = load_chat(source.folder, config.rollout)
     model = hub.describe(source, dtype=config.dtype, lora=config.lora, known_ids=chat.vocab_size)
@@ -95,7 +107,7 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
         due = turn_of(1, min(config.steps * config.traces.per_step, len(traces)), len(traces), config.seed)
         rows = {"batch.row_tokens": config.batch.row_tokens}
         traces.check_lengths(due, chat, rows | {"the model's number of positions": model.architecture.max_positions})
-    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces)
+    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces, screen, rule)
 
 
 def load_chat(folder: Path, rollout: RolloutConfig) -> Chat:

@@ -28,6 +28,7 @@ from tfrl.synth.reach import Unmeasurable
 from tfrl.tasks.files import read_tasks
 from tfrl.tasks.formats import own
 from tfrl.tasks.pool import map_bounded
+from tfrl.tasks.remembered import remember_valid
 from tfrl.tasks.task import Task
 
 _log = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ def synth(env: str | Path, out: str | Path, count: int, config: SynthConfig | No
         _log.warning("Only %d of %d tasks could be made: the tests notice few faults in the code.", len(tasks), count)
     if tasks:
         _write(path, tasks)
+        stop.run(remember_valid(backend, read_tasks(path)))
     else:
         _log.warning("%s is left as it was.", path)
     by_kind, by_project = (Counter(task.tags[tag] for task in tasks) for tag in ("kind", "project"))

@@ -15,7 +15,9 @@ from tfrl.run.stop import Stop
 from tfrl.sandbox.choose import SandboxConfig
 from tfrl.tasks.check import find_fault
 from tfrl.tasks.pool import map_bounded
+from tfrl.tasks.remembered import Remembered
 from tfrl.tasks.samples import Sample, grade_sample
+from tfrl.tasks.screen import is_lasting
 from tfrl.tasks.stage import stage
 from tfrl.tasks.task import Task, Verdict
 
@@ -37,11 +39,13 @@ def check(tasks: Sequence[Task], config: GradingConfig | None = None, repeats: i
         raise InputError(f"repeats is {repeats}; it must be at least 1")
     config = config or GradingConfig()
     backend, done = working_backend(config.sandbox, tasks), itertools.count(1)
+    remembered = Remembered(backend, config.sandbox.limits)
 
     async def check_one(task: Task) -> str:
         try:
             check_tasks([task], config.sandbox.limits)
             fault = await find_fault(backend, task, config.sandbox.limits, repeats)
+            await remembered.write(task, fault if is_lasting(fault) else None)
         except InputError as error:
             fault = f"the task cannot be set up: {error}"
         progress.update(next(done))

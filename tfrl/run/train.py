@@ -5,8 +5,9 @@ import dataclasses
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tfrl import config as configs
 from tfrl import storage
@@ -14,7 +15,7 @@ from tfrl.errors import InputError
 from tfrl.learn.state import params_sha256
 from tfrl.model import hosts
 from tfrl.report.html import write_report
-from tfrl.run import resume
+from tfrl.run import figures, resume
 from tfrl.run.config import RunConfig
 from tfrl.run.loop import Run
 from tfrl.run.setup import Setup, prepare
@@ -36,6 +37,11 @@ class TrainResult:
     # On the held-out tasks, per summary. None where there was none, or the tasks have no facts to count them by.
     compaction_errors_before: float | None = None
     compaction_errors_after: float | None = None
+    endings: dict[str, int] = field(default_factory=dict)  # How many of the policy's training episodes ended each way.
+    # "solved" and "tasks" for each value of the tag `kind`. None where the held-out tasks have no such tag.
+    heldout_by_kind_before: dict[str, dict[str, int]] | None = None
+    heldout_by_kind_after: dict[str, dict[str, int]] | None = None
+    invalid: list[dict[str, str]] = field(default_factory=list)  # The "id" and "reason" of each task set aside.
 
 
 def train(
@@ -49,15 +55,20 @@ def train(
     with claimed(config, workdir) as (setup, folder), stop.listening():
         run = Run(setup, folder, stop)
         run.loop(on_step)
-        before, after = team.first(lambda: (folder.evaluation(0), folder.evaluation(run.step)))
+        before, after = team.first(lambda: _first_and_last(folder, setup, run.step))
         return TrainResult(
             steps=run.step,
             episodes=run.episodes,
-            heldout_tasks=len(setup.tasks.heldout),
+            heldout_tasks=after["tasks"] if after else 0,
             heldout_before=before["pass_at_1"] if before else None,
             heldout_after=after["pass_at_1"] if after else None,
             compaction_errors_before=(before or {}).get("compaction_errors"),
             compaction_errors_after=(after or {}).get("compaction_errors"),
+            endings=run.ledger.all_endings(),
+            heldout_by_kind_before=(before or {}).get("by_kind") or None,
+            heldout_by_kind_after=(after or {}).get("by_kind") or None,
+            invalid=[{"id": id, "reason": reason} for id, reason in run.ledger.invalid.items()]
+            + (after or {}).get("invalid", []),
             params_sha256=params_sha256(run.state),
             report=team.first(lambda: str(write_report([folder.path]))),
             seconds=time.monotonic() - began,
@@ -94,6 +105,17 @@ def claimed(config: RunConfig, workdir: str | Path, fed: bool = False) -> Iterat
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             team.first(claim_to_start)
         yield setup, folder
+
+
+def _first_and_last(folder: Workdir, setup: Setup, step: int) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
+    """Both evaluations, of the same tasks even if the first was made before tasks were checked."""
+    first, last = folder.evaluation(0), folder.evaluation(step)
+    if first and last and "invalid" in last and "invalid" not in first:
+        aside = {entry["id"] for entry in last["invalid"]}
+        tasks = [task for task in setup.tasks.heldout if task.id not in aside]
+        if len(kept := [each for each in folder.read_heldout(0) if each.task_id not in aside]) == len(tasks):
+            first = figures.evaluation_figures(tasks, [figures.outcomes_of(kept)])
+    return first, last
 
 
 def _fingerprint(config: RunConfig) -> str:

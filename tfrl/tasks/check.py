@@ -33,7 +33,7 @@ async def find_fault(backend: Backend, task: Task, limits: Limits, repeats: int 
         if len(reference) > 1:
             return _flaky("the reference", *reference)
         if not reference[0].passed:
-            return f"the reference fails: {_explained(reference[0])}"
+            return f"the reference fails: {explained(reference[0])}"
         repeats = min(repeats or REPEATS, _FEW_REPEATS)
     # With no reference, a start that fails anyway can show flakiness only in single tests.
     start = await _first_and_other(staged, staged.task.files, repeats, by_test=solution is None)
@@ -74,7 +74,7 @@ async def _first_and_other(
     return [first]
 
 
-def _explained(verdict: Verdict) -> str:
+def explained(verdict: Verdict) -> str:
     """With the error of the test that the reason names, such as a module that is missing."""
     case = next((case for case in verdict.cases if case.error and verdict.reason == f"{case.id} failed"), None)
     error = case and f"{case.error}: {' '.join(case.message.split())}".removesuffix(": ")

@@ -11,7 +11,7 @@ from typing import Any
 
 from tfrl import storage
 from tfrl.errors import InputError
-from tfrl.tasks import layout
+from tfrl.tasks import heldout
 from tfrl.tasks.formats import humaneval, mbpp, own, swe
 from tfrl.tasks.formats.rows import read_rows
 from tfrl.tasks.task import Split, Task
@@ -22,7 +22,7 @@ __all__ = ["TaskFile", "check_task", "digest", "read_tasks"]
 
 @dataclass(frozen=True)
 class TaskFile:
-    """A file of tasks. Whether a task is held out depends on its origin alone, so it stays so as the file grows."""
+    """A file of tasks. It holds out whole projects if it has several, and otherwise whole origins."""
 
     path: str
     heldout_fraction: float = 0.1
@@ -32,12 +32,7 @@ class TaskFile:
             raise InputError(f"heldout_fraction is {self.heldout_fraction}; it must be from 0 to 1")
 
     def load(self, seed: int) -> Split:
-        train: list[Task] = []
-        heldout: list[Task] = []
-        for task in read_tasks(self.path):
-            draw = int.from_bytes(hashlib.sha256(layout.encode(task.origin or task.id)).digest()[:8])
-            (heldout if draw < self.heldout_fraction * 2**64 else train).append(task)
-        return Split(train, heldout)
+        return heldout.split(read_tasks(self.path), self.heldout_fraction)
 
 
 def read_tasks(path: str | Path) -> list[Task]:

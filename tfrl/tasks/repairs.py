@@ -36,7 +36,8 @@ class Repairs:
             raise InputError("tasks.train must be at least 1, tasks.heldout at least 0, and tasks.bugs not empty")
 
     def load(self, seed: int) -> Split:
-        return Split(self._generate(seed, "train", self.train), self._generate(seed, self.evaluate_on, self.heldout))
+        train, heldout = self._generate(seed, "train", self.train), self._generate(seed, self.evaluate_on, self.heldout)
+        return Split(train, heldout, checked=True)
 
     def _generate(self, seed: int, part: functions.Part, count: int) -> list[Task]:
         return [_task(f"{part}-{seed}-{index}", part, self.bugs[index % len(self.bugs)]) for index in range(count)]

@@ -66,6 +66,7 @@ class Split:
     train: Sequence[Task]
     heldout: Sequence[Task]
     weights: Mapping[str, float] | None = None  # How often each training task is drawn, by id. By default, equally.
+    checked: bool = False  # Whether the source has seen each training task's start fail and its reference pass.
 
 
 class TaskSource(Protocol):

@@ -11,7 +11,7 @@ Every file is written whole, so an evaluation can be killed at any moment.
 
 import contextlib
 import fnmatch
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,8 +40,8 @@ class Record:
 
 
 class Records:
-    def __init__(self, folder: str | Path, tasks: int, samples: int) -> None:
-        self.path, self._tasks, self._samples = storage.locate(folder), tasks, samples
+    def __init__(self, folder: str | Path, samples: int = 1) -> None:
+        self.path, self._samples = storage.locate(folder), samples
 
     def exists(self) -> bool:
         """Whether an evaluation was started here. Raises `InputError` for a folder that holds anything else."""
@@ -49,6 +49,10 @@ class Records:
             storage.require_empty(self.path)
             return False
         return True
+
+    def is_of(self, tasks: str) -> bool:
+        """Whether an evaluation of the tasks with this digest was started here."""
+        return (self._header() or {}).get("tasks") == tasks
 
     def check(self, pins: Mapping[str, str], config: EvalConfig) -> None:
         """Refuses to mix episodes of different settings. `pins` may leave out what is not known yet."""
@@ -82,22 +86,22 @@ class Records:
     def of_task(self, task: int) -> list[Record]:
         return [record for sample in range(self._samples) if (record := self.read(task, sample))]
 
-    def finish(self, model: str, summary: Mapping[str, Any]) -> None:
-        """Holds one episode at a time."""
-        storage.write_atomic(self.path / _EPISODES, self._episode_lines())
+    def finish(self, model: str, summary: Mapping[str, Any], tasks: Sequence[int]) -> None:
+        """Holds one episode at a time. `tasks` are the places of those that count."""
+        storage.write_atomic(self.path / _EPISODES, self._episode_lines(tasks))
         for sample in range(self._samples):
             name = f"predictions-{sample}.jsonl" if sample else "predictions.jsonl"
-            storage.write_atomic(self.path / name, self._prediction_lines(model, sample))
+            storage.write_atomic(self.path / name, self._prediction_lines(model, sample, tasks))
         storage.write_atomic(self.path / _SUMMARY, _stamped(summary, indent=2))
 
-    def _episode_lines(self) -> Iterator[bytes]:
-        for task in range(self._tasks):
+    def _episode_lines(self, tasks: Sequence[int]) -> Iterator[bytes]:
+        for task in tasks:
             for sample in range(self._samples):
                 if record := self.read(task, sample):
                     yield _stamped({"sample": sample, **vars(record.episode), "feedback": record.feedback})
 
-    def _prediction_lines(self, model: str, sample: int) -> Iterator[bytes]:
-        for task in range(self._tasks):
+    def _prediction_lines(self, model: str, sample: int, tasks: Sequence[int]) -> Iterator[bytes]:
+        for task in tasks:
             if (record := self.read(task, sample)) and record.episode.ending != "broken":
                 row = {"instance_id": record.episode.task_id, "model_name_or_path": model, "model_patch": record.patch}
                 yield storage.to_json(row)

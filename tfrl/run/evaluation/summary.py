@@ -37,6 +37,7 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
     endings: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     by_tag: dict[str, dict[str, list[int]]] = {}
+    by_kind: dict[str, dict[str, int]] = {}
     steps, reward = _Steps(), 0.0
     for task, records in results:
         whole = [record for record in records if record.episode.ending != "broken"]
@@ -48,6 +49,10 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
             counts = by_tag.setdefault(tag, {}).setdefault(value, [0, 0])
             counts[0] += solved
             counts[1] += len(whole)
+        if "kind" in task.tags:
+            kind = by_kind.setdefault(task.tags["kind"], {"solved": 0, "tasks": 0})
+            kind["solved"] += bool(solved)
+            kind["tasks"] += 1
         for record in whole:
             steps.add(record)
             reward += record.episode.reward
@@ -66,6 +71,7 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
         "reward": _share(reward, endings.total() - endings["broken"]),
         **steps.figures(),
         "by_tag": by_tag,
+        "by_kind": dict(sorted(by_kind.items())),
     }
 
 
