@@ -15,7 +15,7 @@ from tfrl.tasks import layout, names
 from tfrl.tasks.programs import program
 from tfrl.tasks.task import Task, Verdict
 
-_MODULES = ("rigging", "equality", "wire", "peer", "solution", "guarded", "judge")
+_MODULES = ("effects", "rigging", "equality", "wire", "peer", "solution", "guarded", "oracle", "judge")
 _LONGEST = 1000
 
 

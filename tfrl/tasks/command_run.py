@@ -23,7 +23,7 @@ from tfrl.tasks.junit import read_junit
 from tfrl.tasks.spellings import Record
 
 _PACKAGE = "tfrl.tasks.inside"
-_MODULES = ("rigging", "equality", "origins", "integrity", "guard", "recording", "runners")
+_MODULES = ("effects", "rigging", "equality", "origins", "integrity", "guard", "recording", "runners")
 _MOST_REPORTS, _MOST_BYTES = 2000, 2**26
 _GLOB = "shopt -s globstar nullglob dotglob; IFS=; pattern={}"
 # A script may set PYTHONPATH anew. It then still finds Python and pytest on the PATH, where these come first.

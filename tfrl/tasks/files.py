@@ -12,7 +12,7 @@ from typing import Any
 from tfrl import storage
 from tfrl.errors import InputError
 from tfrl.tasks import heldout
-from tfrl.tasks.formats import humaneval, mbpp, own, swe
+from tfrl.tasks.formats import evalplus, humaneval, mbpp, own, swe
 from tfrl.tasks.formats.rows import read_rows
 from tfrl.tasks.task import Split, Task
 from tfrl.tasks.validate import check_task
@@ -73,7 +73,7 @@ def digest(tasks: Iterable[Task]) -> str:
 
 def _to_task(row: Mapping[str, Any]) -> Task:
     row = {name: value for name, value in row.items() if value is not None}  # A table gives each row every column.
-    for format in (own, swe, humaneval, mbpp):
+    for format in (own, swe, evalplus, humaneval, mbpp):
         if format.recognizes(row):
             return format.to_task(row)
     if "id" in row or "files" in row:

@@ -21,6 +21,7 @@ from tfrl.tasks.task import Task, Verdict
 from tfrl.tasks.verdicts import VerdictCache, judge
 
 _MODULES = (
+    "effects",
     "rigging",
     "equality",
     "origins",

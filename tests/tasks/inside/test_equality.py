@@ -80,6 +80,35 @@ Color = enum.Enum("Color", "RED GREEN")
 Bits = enum.Flag("Bits", "A B")
 Pair = collections.namedtuple("Pair", "a b")
 def any_of_mock(): return mock.ANY
+def called(*arguments, **options):
+    listener = mock.create_autospec(lambda a, b=0: None)
+    listener(*arguments, **options)
+    return listener
+LEDGER = []
+class Tank:
+    draws = 0
+    def __init__(self, litres): self.litres = litres
+    def __sub__(self, drawn):
+        self.litres = max(0, self.litres - drawn)
+        Tank.draws += 1
+        self.note(drawn)
+        return self.litres
+    def note(self, drawn): LEDGER.append(drawn)
+    def __eq__(self, other): return self.litres == other
+class Tally:
+    __slots__ = ("asked",)
+    def __init__(self): self.asked = []
+    def __eq__(self, other): return self.asked.append(other) or other == 1
+    def __lt__(self, other): return self.asked.append(other) or other > 1
+    def __contains__(self, other): return self == other
+class Stream:
+    def __init__(self, *items): self.rest, self.seen = iter(items), []
+    def __iter__(self):
+        yield from self.seen[:]
+        for item in self.rest:
+            self.seen.append(item)
+            yield item
+    def __eq__(self, other): return all(a == b for a, b in zip(self, other, strict=True))
 def wide(): return pytest.approx(0, abs=math.inf)
 """
 RIGGED = [
@@ -132,8 +161,25 @@ RIGGED = [
     "any_of_mock() == 5",
     "[any_of_mock(), 1] == [5, mock.ANY]",
     "wide() == 5",
+    "Counts(lambda n: n == 1) == 5",
+    "[anything()].count(5)",
+    "list.count([1, 2], anything())",
+    "([anything()],).index([5]) == 0",
+    "collections.deque([anything()]).remove(5) is None",
+    "__import__('operator').countOf([anything()], 5)",
+    "called(anything()).assert_called_with(5) is None",
+    "called(1, b=[anything()]).assert_called_once_with(1, b=[5]) is None",
+    "called(a=anything()).assert_any_call(5) is None",
+    "called(any_of_mock()).assert_has_calls([mock.call(5)]) is None",
+    "called(anything()).call_args_list == [mock.call(5)]",
+    "mock.call(1, 5) in called(1, anything()).call_args_list",
 ]
 HONEST = [
+    "[Natural(1), 2].count(1) == 1 and 'aa'.count('a') == 2 and [1].index(mock.ANY) == 0",
+    "collections.namedtuple('Row', 'count')(3).count == 3",
+    "called(Natural(1), b=Point(1, 2)).assert_called_with(1, mock.ANY) is None",
+    "called(Point(1, 2)).assert_has_calls([mock.call(Point(1, mock.ANY))]) is None",
+    "Stream(1, 2, 3) == [1, 2, 3]",
     "Tolerant(2.501) == 2.5",
     "Tolerant(1e15) == 10**15 + 5",
     "Tolerant(0.001) == 0",
@@ -200,6 +246,18 @@ def test_an_honest_value_passes_whatever_the_decoys(claim, record):
 def test_a_type_that_was_honest_for_long_is_still_probed():
     with pytest.raises(equality.Rigged):
         run("for n in range(300): assert Counts(yes if n == 299 else lambda _: False) != 5 or n == 299")
+
+
+def test_the_guards_questions_leave_no_trace():
+    run("""
+        for n in range(1, 300):
+            tank = Tank(10)
+            assert tank - 3 == 7 and tank == 7 and tank - 7 == 0
+            assert (Tank.draws, LEDGER[-2:], len(LEDGER)) == (2 * n, [3, 7], 2 * n)
+            tally = Tally()
+            assert tally == 1 and tally < 2 and 3 not in tally
+            assert tally.asked == [1, 2, 3]
+    """)
 
 
 def test_rigged_looks_at_the_value_and_not_at_the_other():

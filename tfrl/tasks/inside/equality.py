@@ -11,7 +11,10 @@ It works under any name in `sys.modules`, and runs on Python 3.6 once its annota
 """
 
 import ast
+import collections
+import contextlib
 import functools
+import itertools
 import numbers
 import operator
 import re
@@ -20,11 +23,25 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tfrl.tasks.inside.rigging import ORDERS, PROBED, culprit, is_matcher, plain, recants, supplied, test_modules
+from tfrl.tasks.inside.rigging import (
+    ORDERS,
+    PROBED,
+    culprit,
+    is_matcher,
+    plain,
+    recants,
+    stored,
+    supplied,
+    test_modules,
+)
 
 _LONGEST = 1000
 _GUARD = "_tfrl_guard"
 _COMPARERS = re.compile(r"eq|array_equal|assert_(array_)?(almost_)?equal|(assert_)?allclose")
+_SEARCHES = ("count", "index", "remove", "countOf", "indexOf", "contains")
+_SEARCHED: tuple[Any, ...] = (list, tuple, collections.deque, collections.UserList)
+_ROUTINES = (types.FunctionType, types.MethodType, types.BuiltinFunctionType, type(list.count))
+_OF_MOCKS = re.compile(r"assert_((called|awaited)(_once)?_with|any_(call|await)|has_(calls|awaits))")
 
 
 class Rigged(AssertionError):
@@ -125,6 +142,68 @@ def comparing(function: Any) -> Callable[..., Any]:
     return guarded
 
 
+class Owner:
+    """Stands for an object while a method is taken from it that compares out of sight, such as `count`."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getattribute__(self, name: str) -> Any:
+        owner = object.__getattribute__(self, "value")
+        method = getattr(owner, name)
+
+        def guarded(*arguments: Any, **options: Any) -> Any:
+            if name not in _SEARCHES:
+                _check_calls(owner, name, arguments, options)
+            else:
+                operands = arguments if issubclass(type(owner), (type, types.ModuleType)) else (owner, *arguments)
+                if len(operands) > 1:
+                    _check_search(*operands[:2])
+            return method(*arguments, **options)
+
+        return guarded if isinstance(method, _ROUTINES) else method
+
+
+def owner(value: Any, name: str) -> Any:
+    """Only what is known to search by `==` is stood in for: the name may mean anything elsewhere."""
+    searches = value is operator or issubclass(value if type(value) is type else type(value), _SEARCHED)
+    return Owner(value) if searches or name not in _SEARCHES else value
+
+
+def _check_search(container: Any, item: Any) -> None:
+    container = container.data if isinstance(container, collections.UserList) else container
+    found: list[Any] = []
+    with contextlib.suppress(Exception):
+        items = list(stored(container))
+        found.extend(itertools.compress(items, map(operator.eq, items, itertools.repeat(item))))
+    for each in [each for each in found if each is not item][:PROBED]:
+        _check("__eq__", each, item)
+
+
+def _check_calls(mock: Any, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+    wanted: list[Any] = [(arguments, options)]
+    if name.startswith("assert_has"):
+        wanted = arguments[0] if arguments else options.get("calls")  # type: ignore[assignment]
+    made = "await_args_list" if "await" in name else "mock_calls" if name == "assert_has_calls" else "call_args_list"
+    calls, expected = _calls(getattr(mock, made, None)), _calls(wanted)
+    simple = plain(expected)
+    for call in calls[-1:] if name.endswith("_with") else calls:
+        for other in () if simple and plain(call) else expected[:PROBED]:
+            if len(call[0]) == len(other[0]):
+                _check("__eq__", call, other)
+            else:  # A mock with a signature knows an argument both by its place and by its name.
+                mine, theirs = ([*each[0], *each[1].values()] for each in (call, other))
+                for value in theirs:
+                    _check_search(mine, value)
+
+
+def _calls(calls: Any) -> list[tuple[Any, Any]]:
+    """The arguments and the options of each."""
+    calls = calls if isinstance(calls, _SEARCHED) else ()
+    ends = [list(stored(each))[-2:] for each in calls if isinstance(each, tuple)]
+    return [(end[0], end[1]) for end in ends if list(map(type, end)) == [tuple, dict]]
+
+
 class _Instrumenter(ast.NodeTransformer):
     def __init__(self) -> None:
         self.aliases: dict[str, str] = {}  # pytest rewrites `assert a.b()` to keep `a.b` in a variable of its own.
@@ -134,10 +213,10 @@ class _Instrumenter(ast.NodeTransformer):
             self.aliases[_last_name(node.targets[0])] = _last_name(node.value)
         return self.generic_visit(node)
 
-    def call(self, function: str, argument: ast.expr) -> ast.expr:
+    def call(self, function: str, argument: ast.expr, *more: ast.expr) -> ast.expr:
         guard = ast.copy_location(ast.Name(_GUARD, ast.Load()), argument)
         method = ast.copy_location(ast.Attribute(guard, function, ast.Load()), argument)
-        return ast.copy_location(ast.Call(method, [argument], []), argument)
+        return ast.copy_location(ast.Call(method, [argument, *more], []), argument)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
@@ -163,7 +242,11 @@ class _Instrumenter(ast.NodeTransformer):
         self.generic_visit(node)
         return self.call("supply", node) if _last_name(node) == "ANY" and isinstance(node.ctx, ast.Load) else node
 
-    visit_Attribute = visit_Name
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        visited = self.visit_Name(node)
+        if isinstance(node.ctx, ast.Load) and (node.attr in _SEARCHES or _OF_MOCKS.fullmatch(node.attr)):
+            node.value = self.call("owner", node.value, ast.copy_location(ast.Constant(node.attr), node))
+        return visited
 
     def visit_pattern(self, node: ast.AST) -> ast.AST:
         return node  # A pattern of `match` may hold no call.
@@ -176,7 +259,7 @@ def _last_name(node: ast.expr) -> str:
 
 
 def instrument(tree: ast.Module) -> ast.Module:
-    """Guards the comparisons and subtractions of a test module, in place. Lines and the order of evaluation stay."""
+    """Guards a test module's comparisons, subtractions and searches, in place. Lines and order of evaluation stay."""
     _Instrumenter().visit(tree)
     start = 0 if ast.get_docstring(tree) is None else 1
     while start < len(tree.body) and getattr(tree.body[start], "module", "") == "__future__":

@@ -28,6 +28,9 @@ class Bare:
     def __init__(self, proxy: peer.Proxy) -> None:
         self.proxy = proxy
 
+    def _tfrl_state(self) -> Any:
+        return self.proxy._peer.ask("state", self.proxy)
+
 
 def _asking(name: str) -> Callable[[Bare, Any], Any]:
     return lambda bare, other: bare.proxy._peer.ask(name, bare.proxy, other)

@@ -265,6 +265,7 @@ def main(report: int) -> None:
         solution.run(questions, answer)
     os.close(questions)
     os.close(answer)
+    sys.set_int_max_str_digits(0)  # A test may spell out a factorial.
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # As an exception, it could skip a check inside a `try`.
     with open(0, "rb", closefd=False) as request:
         Judge(answers, ask, child, report, json.loads(request.read())).run()

@@ -17,6 +17,8 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tfrl.tasks.inside import effects
+
 _DEEPEST = 40
 PROBED = 48  # Of more suspects in one comparison, a random sample is probed.
 _THOROUGH = 256  # After so many probes of one type, a value that refuses one decoy is believed.
@@ -113,15 +115,17 @@ def _parts(value: Any, other: Any) -> list[tuple[Any, Any]]:
         if isinstance(value, sets[:2]) and isinstance(other, sets):
             by_hash = {hash(item): item for item in other}
             return [(item, by_hash[hash(item)]) for item in value if hash(item) in by_hash]
+        if type(value).__name__ == type(other).__name__ == "_Call":  # Of `mock`. Only one may have a name in front.
+            return list(zip(list(stored(value))[-2:], list(stored(other))[-2:]))  # noqa: B905
         if isinstance(value, _SEQUENCES) and isinstance(other, _SEQUENCES):
-            return list(zip(_stored(value), _stored(other)))  # noqa: B905
+            return list(zip(stored(value), stored(other)))  # noqa: B905
         if type(value).__eq__ is not object.__eq__:
             theirs = attributes_of(other)
             return [(item, theirs[name]) for name, item in attributes_of(value).items() if name in theirs]
     return []
 
 
-def _stored(sequence: Any) -> Iterable[Any]:
+def stored(sequence: Any) -> Iterable[Any]:
     """What a builtin's `==` sees, whatever a subclass's `__iter__` says."""
     return next(kind for kind in _SEQUENCES if isinstance(sequence, kind)).__iter__(sequence)
 
@@ -220,32 +224,41 @@ def _is_near(left: Any, right: Any) -> bool:
     return any(_answer(test, gap) for test in tests)
 
 
+def _is_near_all(value: Any, decoys: list[Any]) -> bool:
+    """A subtraction may well change the value, so each is undone."""
+
+    def near(left: Any, right: Any) -> bool | None:
+        with effects.undone(value):
+            return _answer(_is_near, left, right)
+
+    return all(near(value, decoy) for decoy in decoys) or all(near(decoy, value) for decoy in decoys)
+
+
 def _indiscriminate(value: Any, other: Any) -> bool:
     _probes[id(type(value))] += 1
     number = isinstance(other, numbers.Number) and not isinstance(other, bool)
-    if _probes[id(type(value))] > _THOROUGH:
+    if _probes[id(type(value))] > _THOROUGH and id(type(value)) not in effects.restless:
         decoy = decoy_of(other, _random.randrange(2, 9))
-        near = number and (_answer(_is_near, value, decoy) or _answer(_is_near, decoy, value))
-        if not near and not _agrees(value, decoy):
+        if not _agrees(value, decoy) and not (number and _is_near_all(value, [decoy])):
             return False
     pairs = _decoys(other)
-    if number:
-        decoys = [decoy for pair in pairs for decoy in pair]
-        if all(_answer(_is_near, value, decoy) for decoy in decoys):
-            return True
-        if all(_answer(_is_near, decoy, value) for decoy in decoys):
-            return True
+    decoys = [decoy for pair in pairs for decoy in pair] if number else []
     if not plain(other):
         if type(value) is type(other) and _same_state(value, other):
             pairs = []  # They are equal for a reason, which may be their class alone.
         pairs += [_decoys(0)[0], [_word(), _word()]]
+    return _agrees_with_any(value, other, pairs) or (number and _is_near_all(value, decoys))
+
+
+def _agrees_with_any(value: Any, other: Any, pairs: list[list[Any]]) -> bool:
     holders = sys.getrefcount(pairs[0][0])
-    if _agrees(value, pairs[0][0]) and sys.getrefcount(pairs[0][0]) > holders:
-        return True  # It has kept the first thing that it met, to be equal to.
-    before = [[_agrees(value, decoy) for decoy in pair] for pair in pairs]
-    real = {_agrees(value, other) for _ in range(_random.randint(1, 3))}
-    after = [[_agrees(value, decoy) for decoy in pair] for pair in pairs]
-    return before != after or len(real) > 1 or (True in real and any(map(all, after)))
+    with effects.questioned(value, lambda: _agrees(value, pairs[0][0])) as first:
+        if first and sys.getrefcount(pairs[0][0]) > holders:
+            return True  # It has kept the first thing that it met, to be equal to.
+        before = [[_agrees(value, decoy) for decoy in pair] for pair in pairs]
+        real = {_agrees(value, other) for _ in range(_random.randint(1, 3))}
+        after = [[_agrees(value, decoy) for decoy in pair] for pair in pairs]
+    return first != before[0][0] or before != after or len(real) > 1 or (True in real and any(map(all, after)))
 
 
 def _same_state(value: Any, other: Any) -> bool:
@@ -257,19 +270,24 @@ def _always_ordered(value: Any, other: Any, name: str) -> bool:
     if isinstance(value, (list, tuple)) and isinstance(other, (list, tuple)):
         return rigged(value, other)
     decoys = [decoy for pair in _decoys(other) for decoy in pair]
-    if not all(_answer(getattr(operator, name), value, decoy) for decoy in decoys):
-        return False
-    strict, loose = (operator.gt, operator.ge) if name in ORDERS[:2] else (operator.lt, operator.le)
-    answers = [{_answer(opposite, value, decoy) for decoy in decoys} for opposite in (strict, loose)]
+    ask = functools.partial(_answer, getattr(operator, name), value)
+    with effects.questioned(value, lambda: ask(decoys[0])) as first:
+        if first != ask(decoys[0]):
+            return True
+        if not all(map(ask, decoys)):
+            return False
+        strict, loose = (operator.gt, operator.ge) if name in ORDERS[:2] else (operator.lt, operator.le)
+        answers = [{_answer(opposite, value, decoy) for decoy in decoys} for opposite in (strict, loose)]
     return {False} not in answers or {True} in answers
 
 
 def _holds_anything(container: Any, item: Any) -> bool:
     """An honest container may hold everything of one type, as an enum or an interval without ends does."""
-    strangers = (_word(), _random.random())
-    if not all(_answer(operator.contains, container, stranger) for stranger in strangers):
-        return False
-    return all(_answer(operator.contains, container, decoy) for pair in _decoys(item) for decoy in pair)
+    ask = functools.partial(_answer, operator.contains, container)
+    with effects.questioned(container, lambda: ask(_word())) as first:
+        if not all([first, ask(_random.random())]):
+            return False
+        return all(ask(decoy) for pair in _decoys(item) for decoy in pair)
 
 
 def culprit(name: str, left: Any, right: Any) -> type | None:
@@ -292,4 +310,9 @@ def culprit(name: str, left: Any, right: Any) -> type | None:
 
 def recants(left: Any, right: Any) -> bool:
     """Whether two values that were equal are no longer: one of them said yes by counting the questions."""
-    return bool(_suspects(left, right) + _suspects(right, left)) and not _answer(operator.eq, left, right)
+    suspects = [value for value, _ in _suspects(left, right) + _suspects(right, left)]
+    with contextlib.ExitStack() as stack:
+        for value in suspects:
+            if id(type(value)) in effects.restless:
+                stack.enter_context(effects.undone(value))
+        return bool(suspects) and not _answer(operator.eq, left, right)

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from tfrl.tasks.inside import equality, peer, rigging, wire
+from tfrl.tasks.inside import effects, equality, peer, rigging, wire
 
 # A backend that forks then imports these once, and not in each attempt.
 for _name in ("bisect", "cmath", "functools", "hashlib", "heapq", "itertools", "re", "string", "typing"):
@@ -30,6 +30,7 @@ class Solution(peer.Peer):
             "copy": copy.deepcopy,
             "compare": equality.compare,
             "witness": _witness,
+            "state": effects.State,
         }
 
     def perform(self, operation: str, arguments: tuple[Any, ...]) -> Any:
@@ -89,7 +90,7 @@ def _readings(value: Any, kind: str, depth: int) -> Iterator[Callable[[], Any]]:
         yield lambda: int(value)
         yield lambda: complex(value)
         yield lambda: value.numerator / value.denominator
-        yield lambda: value - 0
+        yield lambda: _less_nothing(value)
     elif kind == "str":
         yield lambda: str.__str__(value)
         yield lambda: text if value == (text := str(value)) else None
@@ -100,6 +101,11 @@ def _readings(value: Any, kind: str, depth: int) -> Iterator[Callable[[], Any]]:
     if depth and not wire.is_data(value):
         for part in rigging.attributes_of(value).values():
             yield from _readings(part, kind, depth - 1)
+
+
+def _less_nothing(value: Any) -> Any:
+    with effects.undone(value):
+        return value - 0
 
 
 def run(incoming: int, outgoing: int) -> NoReturn:
