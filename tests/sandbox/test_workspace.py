@@ -67,7 +67,9 @@ for path in ("locked/file", "locked", "."):
 """)
     assert (made.exit_status, made.output) == (0, b"")
     box.restore(box.snapshot())
-    assert box.files() == {"locked/file": b"in", "new\nline": b""}
+    files = box.files()
+    assert b"limits.file_bytes" in files.pop("sparse")
+    assert files == {"locked/file": b"in", "new\nline": b""}
     for path in (
         "link",
         "folder/outside",

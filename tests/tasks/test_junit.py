@@ -16,6 +16,7 @@ REPORT = b"""
   <testcase classname="com.a.T" name="disabled" status="notrun"/>
   <testcase classname="com.a.T" name="twice"><failure/></testcase>
   <testcase classname="com.a.T" name="twice"/>
+  <testcase classname="com.a.T" name="spaced "/>
   <testcase classname="tests.test_a.Class" name="test_b[1]"/>
 </testsuite></testsuites>"""
 
@@ -31,6 +32,7 @@ REPORT = b"""
         ("disabled", "com.a.T::disabled skipped"),
         ("twice", "com.a.T::twice failed"),
         ("absent", "absent did not run"),
+        ("spaced", ""),
     ],
 )
 def test_only_a_case_that_passed_counts(name, reason):

@@ -8,6 +8,7 @@ from tfrl.errors import RunError
 
 Limit = Literal["time", "memory", "processes", "disk", "output"]
 VENV = ".venv"  # In a workspace, the place for a virtual environment, which is no part of a solution.
+TOO_LARGE = "# tfrl cannot read this file back: it is over limits.file_bytes."  # How its stand-in starts.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,11 @@ class Sandbox(Protocol):
         ...
 
     async def files(self) -> dict[str, bytes]:
-        """Every file that `read` would return, sorted by path, but for those in `VENV`."""
+        """Every file that `read` would return, sorted by path, but for those in `VENV`.
+
+        A larger one that was written is there too: whole up to four times the limit, and else as `TOO_LARGE` and its
+        size. So none that grows seems deleted.
+        """
         ...
 
     async def snapshot(self) -> str:

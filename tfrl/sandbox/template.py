@@ -64,7 +64,13 @@ class Copy:
 
     def files(self, limits: Limits) -> dict[str, bytes]:
         untouched = self._untouched()
-        found = workspace.files(self._root, limits, lambda path: path == VENV or path in untouched)
+
+        def may_grow(path: str) -> bool:
+            """Not one that was too large from the start, which would seem new."""
+            template = self._template
+            return not template or path in template.files(limits.file_bytes) or path not in template.paths
+
+        found = workspace.files(self._root, limits, lambda path: path == VENV or path in untouched, may_grow)
         if not self._template:
             return found
         found |= {path: data for path, data in self._template.files(limits.file_bytes).items() if path in untouched}

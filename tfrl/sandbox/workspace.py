@@ -9,10 +9,11 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 
-from tfrl.sandbox.protocol import Limits, PathError
+from tfrl.sandbox.protocol import TOO_LARGE, Limits, PathError
 from tfrl.sandbox.warden.walk import Cursor
 
 _MAX_PATH, _MAX_NAME = 1024, 255
+_GROWTH = 4  # Times `file_bytes`.
 _CHUNK = 1 << 20
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _REFLINK = 0x40049409  # FICLONE
@@ -48,16 +49,26 @@ def remove(root: str, path: str) -> None:
         os.unlink(name, dir_fd=folder)
 
 
-def files(root: str, limits: Limits, skip: Skip = None) -> dict[str, bytes]:
-    """Leaves out what lies beyond the disk limit, since holes and hard links could make the rest any size."""
+def files(root: str, limits: Limits, skip: Skip = None, may_grow: Skip = None) -> dict[str, bytes]:
+    """Leaves out what lies beyond the disk limit, since holes and hard links could make the rest any size.
+
+    With `may_grow`, no file is left out for its size. One that it allows may pass `file_bytes` some way, and any
+    other that does not fit has a stand-in.
+    """
     found, room = {}, limits.disk_mb << 20
     with Cursor(root) as cursor:
         for _, name, status in _walk(cursor, skip):
-            fits = status.st_size <= min(limits.file_bytes, room) and len(cursor.names) < _MAX_PATH
-            if fits and stat.S_ISREG(status.st_mode) and not _fault(path := "/".join([*cursor.names, name])):
+            if not stat.S_ISREG(status.st_mode) or len(cursor.names) >= _MAX_PATH:
+                continue
+            if _fault(path := "/".join([*cursor.names, name])):
+                continue
+            grown = limits.file_bytes < status.st_size <= _GROWTH * limits.file_bytes and may_grow and may_grow(path)
+            if status.st_size <= room and (grown or status.st_size <= limits.file_bytes):
                 with open(_open(cursor.fd, name, status), "rb") as file:
                     found[path] = file.read(status.st_size)
                 room -= status.st_size
+            elif may_grow:
+                found[path] = f"{TOO_LARGE} It has {status.st_size} bytes.\n".encode()
     return dict(sorted(found.items()))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tfrl.errors import InputError
 from tfrl.sandbox.protocol import Backend, Limits, PathError
-from tfrl.tasks import commands, layout, spellings
+from tfrl.tasks import commands, forgery, layout, spellings
 from tfrl.tasks.command_run import Run, run_command
 from tfrl.tasks.repository import Changes, Start, changes_between
 from tfrl.tasks.task import Verdict
@@ -31,6 +31,7 @@ class CommandGrader:
         self._verdicts = VerdictCache()
         self._control: Run | None = None
         self._control_lock = asyncio.Lock()
+        self._trap: tuple[Changes, frozenset[str]] | None = None
 
     async def hidden(self, files: Mapping[str, str]) -> Verdict:
         changes = self._solution(changes_between(self._task.files, files))
@@ -86,7 +87,45 @@ class CommandGrader:
             expected = [record.case.id for record in reference if record.case.outcome != "skipped"]
             if control.limit:
                 return Verdict(False, (), f"with the reference, {control.fault}")
-        return judge(spellings.settled(ran.records, reference), expected, cheat=cheat)
+        verdict = judge(spellings.settled(ran.records, reference), expected, cheat=cheat)
+        if not ran.vouched and verdict.fraction and await self._is_forged(changes, ran, verdict):
+            return judge(verdict.cases, cheat=forgery.FORGED)
+        return verdict
+
+    async def _is_forged(self, changes: Changes, ran: Run, verdict: Verdict) -> bool:
+        if changes == self._control_changes():
+            return False
+        if forgery.writes_reports(self._task, changes):
+            return True
+        if not verdict.passed:
+            return False
+        spoilt, failing = await self._trapped()
+        if failing:
+            return failing <= _with_outcome(await self._run_spoilt(changes, spoilt), "passed")
+        # All that is left to go by is whether the command agrees with its report.
+        usual = (await self._controlled()).status if self._task.reference is not None else 0
+        return ran.status not in (0, usual) and not _with_outcome(ran, "failed")
+
+    async def _trapped(self) -> tuple[Changes, frozenset[str]]:
+        """Spoilt tests, and those of them that the reference then fails. Both are empty where none can be found."""
+        if self._task.reference is None:
+            return {}, frozenset()
+        control, listed = await self._controlled(), self._task.fail_to_pass + self._task.pass_to_pass
+        passing = _with_outcome(control, "passed")
+        if listed:
+            passing &= {each.case.id for group in spellings.meant(control.records, listed).values() for each in group}
+        async with self._control_lock:
+            for spoilt in forgery.spoilt_tests(self._task) if self._trap is None else ():
+                if failing := passing & _with_outcome(
+                    await self._run_spoilt(self._control_changes(), spoilt), "failed"
+                ):
+                    self._trap = spoilt, failing
+                    break
+            self._trap = self._trap or ({}, frozenset())
+        return self._trap
+
+    async def _run_spoilt(self, changes: Changes, spoilt: Changes) -> Run:
+        return await self._run(commands.hidden_command(self._task), changes, {**self._hidden_tests(), **spoilt})
 
     def _require_tests(self, control: Run) -> None:
         """A start may be too broken for any test to run, but a reference may not."""
@@ -168,3 +207,7 @@ class CommandGrader:
             return bool(tools and fixed and not any(each.startswith(tools[0]) for each in fixed))
 
         return {path: changes[path] for path in layout.solution_files(self._task, texts) if not runs_tests(path)}
+
+
+def _with_outcome(run: Run, outcome: str) -> frozenset[str]:
+    return frozenset(record.case.id for record in run.records if record.case.outcome == outcome)

@@ -42,6 +42,8 @@ class Run:
     limit: Limit | None = None
     started: bool = True  # The test runner was there.
     output: str = ""  # Its end.
+    status: int = 0
+    vouched: bool = True  # The recorder itself saw each test pass that did.
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,18 @@ async def run_command(sandbox: Sandbox, command: str, junit: str, sides: Mapping
         alarms=[alarm for entry in entries for alarm in entry.alarms],
         started=result.exit_status not in (126, 127) and bool(junit or entries),
         output=mask(result.output[-2000:].decode("utf-8", "replace")).strip(),
+        status=result.exit_status,
     )
     if entries and events[-1] != "ended" and (not junit or events[-1] == "begun"):
         return dataclasses.replace(run, fault=f"the test process ended early, with status {result.exit_status}")
     if junit:
         try:
-            run = dataclasses.replace(run, records=_checked(await _read_reports(sandbox, junit), run.records))
+            records = _checked(await _read_reports(sandbox, junit), run.records)
         except ValueError as error:
             return dataclasses.replace(run, fault=str(error))
+        seen = {record.case.id for record in run.records if record.case.outcome == "passed"}
+        vouched = all(not seen.isdisjoint(each.names) for each in records if each.case.outcome == "passed")
+        run = dataclasses.replace(run, records=records, vouched=vouched)
     return run if run.records else dataclasses.replace(run, fault=f"no test ran (exit status {result.exit_status})")
 
 

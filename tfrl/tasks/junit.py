@@ -72,4 +72,5 @@ def _record(attributes: dict[str, str], suites: list[str]) -> Record:
     outcome = "failed" if "failure" in attributes else _STATUS.get(status[0]) or _STATUS.get(status[1], "passed")
     # Node gives every case the class `test`, and tells them apart by their suites.
     whole = "::".join(filter(None, [*(suites if group in ("", "test") else [group]), name]))
-    return Record(CaseResult(whole, outcome), tuple(dict.fromkeys([*names, name])))
+    names = [*names, name]
+    return Record(CaseResult(whole, outcome), tuple(dict.fromkeys([*names, *(each.strip() for each in names)])))

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 
 from tfrl.tasks.task import Task
 
+_SETTINGS = re.compile(r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml)$")
 _CONFIGURATION = re.compile(
-    r"(^|/)(conftest\.py|\.?pytest\.(ini|toml)|tox\.ini|setup\.cfg|pyproject\.toml)$"
+    rf"{_SETTINGS.pattern}"
     r"|(^|/)(site|user)customize(\.|/)|\.(pth|pyc|egg-link)$|\.(dist|egg)-info(/|$)|^__init__\.py$"
 )
 _TEST_FOLDERS = ("test", "tests", "testing", "__tests__")
@@ -19,6 +20,11 @@ _RUNNER_MODULES = frozenset({"pytest", "_pytest", "pluggy", "unittest"})
 def is_test_file(path: str) -> bool:
     name = path.rpartition("/")[2]
     return name in ("test.py", "tests.py") or name.endswith("_test.py") or (name[:5], name[-3:]) == ("test_", ".py")
+
+
+def holds_settings(path: str) -> bool:
+    """Whether the test runner reads a file, which is graded only where the reference changes it."""
+    return _SETTINGS.search(path) is not None
 
 
 def hidden_test_files(task: Task) -> list[str]:
@@ -101,9 +107,12 @@ def _belongs_to_tests(task: Task) -> Callable[[str, str], bool]:
     trees, reference = _test_trees(task), task.reference or {}
 
     def belongs(path: str, text: str) -> bool:
-        if _CONFIGURATION.search(path) and not (path == "__init__.py" and path in reference):
+        fixed = reference.get(path) not in (None, task.files.get(path)) or path in task.reference_removes
+        if fixed and holds_settings(path):
+            return False
+        if _CONFIGURATION.search(path) and not (path == "__init__.py" and (fixed or path in reference)):
             return True
-        if reference.get(path) not in (None, task.files.get(path)):  # Though it be named `ab_test.py`.
+        if fixed:  # Though it be named `ab_test.py`.
             return False
         if path.startswith(trees) or _FOREIGN_TEST.search(path):
             return True

@@ -33,8 +33,7 @@ class Start:
 
     task: Task
     changes: Changes  # What turns the environment's copy into `task.files`.
-    removed_tests: tuple[str, ...] = ()  # What the hidden tests delete, ...
-    removed_by_reference: tuple[str, ...] = ()  # ... and the reference.
+    removed_tests: tuple[str, ...] = ()  # What the hidden tests delete.
     texts: Mapping[bytes, str] = field(default_factory=dict)  # The project's contents, decoded once for all steps.
 
     async def open(self, backend: Backend, limits: Limits, changes: Changes | None = None) -> Sandbox:
@@ -50,7 +49,7 @@ class Start:
         if self.task.reference is None:
             return None
         written = {path: text for path, text in self.task.reference.items() if self.task.files.get(path) != text}
-        return {**dict.fromkeys(self.removed_by_reference), **written}
+        return {**{path: None for path in self.task.reference_removes if path in self.task.files}, **written}
 
 
 def changes_between(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
@@ -149,5 +148,6 @@ def _patched(task: Task, project: dict[str, str]) -> Start:
         test_patch="",
         reference_patch="",
         held_back=(),
+        reference_removes=removed or task.reference_removes,
     )
-    return Start(staged, changes_between(project, whole), removed_tests, removed)
+    return Start(staged, changes_between(project, whole), removed_tests)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tfrl.sandbox.protocol import Backend, Limits, Sandbox
+from tfrl.tasks.admission import Admitting
 from tfrl.tasks.command_grading import CommandGrader
 from tfrl.tasks.grading import SandboxGrader
 from tfrl.tasks.repository import Start, locate, prepare
@@ -30,8 +31,8 @@ class Stage:
     def grader(self) -> Grader:
         """A new one, which remembers no verdict. It takes whole workspaces."""
         if self.task.environment or self.task.test_command:
-            return CommandGrader(self.backend, self.start, self.limits)
-        return SandboxGrader(self.backend, self.task, self.limits)
+            return Admitting(self.task, CommandGrader(self.backend, self.start, self.limits))
+        return Admitting(self.task, SandboxGrader(self.backend, self.task, self.limits))
 
     def solution(self) -> dict[str, str] | None:
         """The whole workspace as the reference leaves it."""

@@ -59,6 +59,7 @@ class Task:
     test_patch: str = ""  # Applied to the start, it gives more hidden tests, ...
     reference_patch: str = ""  # ... and this, the reference.
     held_back: tuple[str, ...] = ()  # Files that move from the start to the hidden tests.
+    reference_removes: tuple[str, ...] = ()  # Files that the reference deletes.
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ def check_task(task: Task) -> None:
     """Raises `InputError`, which names the task and the field."""
     try:
         check_paths({*task.files, *task.hidden_tests, *(task.reference or ())})
-        for path in filter(None, [task.asserts_on, task.junit_report.removeprefix("./"), *task.held_back]):
+        for path in filter(
+            None, [task.asserts_on, task.junit_report.removeprefix("./"), *task.held_back, *task.reference_removes]
+        ):
             check_paths([path])
         if task.completion:
             check_paths([task.completion.path])
@@ -76,6 +78,8 @@ def _check_tests(task: Task) -> None:
 def _check_start(task: Task) -> None:
     if task.reference is not None and task.reference_patch:
         raise ValueError("reference and reference_patch both give the solution; give one")
+    if task.reference_removes and task.reference is None:
+        raise ValueError("reference_removes needs a reference, which may be empty")
     if environment := task.environment:
         if environment.commit and not environment.folder:
             raise ValueError("environment.commit needs environment.folder, the repository that has it")

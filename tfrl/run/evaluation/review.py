@@ -9,7 +9,7 @@ from tfrl.feedback.review import Reviewer
 from tfrl.rollout.service import Played, Scene
 from tfrl.run.evaluation.config import EvalConfig
 from tfrl.run.evaluation.records import Record
-from tfrl.sandbox.protocol import SandboxError
+from tfrl.sandbox.protocol import TOO_LARGE, SandboxError
 from tfrl.tasks import patches
 
 _log = logging.getLogger(__name__)
@@ -39,4 +39,7 @@ def _patch(episode: Episode) -> str:
     changes = [change for step in episode.steps for change in step.changes]
     before = {change.path: change.before for change in reversed(changes)}
     after = {change.path: change.after for change in changes}
+    for path in [path for path, text in after.items() if text and text.startswith(TOO_LARGE)]:
+        _log.warning("The patch of task %r lacks %s, which is over limits.file_bytes.", episode.task_id, path)
+        del before[path], after[path]
     return patches.diff(*({path: text for path, text in side.items() if text is not None} for side in (before, after)))

@@ -52,6 +52,12 @@ def mapping(row: Mapping[str, Any], name: str) -> dict[str, Any] | None:
     return {key: item for key, item in value.items() if item is not None}
 
 
+def nulls(row: Mapping[str, Any], name: str) -> list[str]:
+    """The keys that `mapping` drops."""
+    value = _unpacked(row, name, "object")
+    return [str(key) for key, item in value.items() if item is None] if isinstance(value, dict) else []
+
+
 def file_map(row: Mapping[str, Any], name: str) -> dict[str, str] | None:
     """Paths and their text."""
     if (given := mapping(row, name)) is None:

@@ -33,6 +33,8 @@ def to_task(row: Mapping[str, Any]) -> Task:
             raise ValueError(f"there is no field {name!r}. Did you mean {meant!r}?")
     plain: dict[str, Any] = {name: fields.text(row, name, "") for name in _TEXTS if name in row}
     plain |= {name: fields.string_list(row, name) for name in _LISTS if name in row}
+    if removed := _removed(row):
+        plain["reference_removes"] = removed
     tags, limits = fields.mapping(row, "tags") or {}, fields.mapping(row, "limits") or {}
     return Task(
         id=fields.identifier(row, "id"),
@@ -48,6 +50,13 @@ def to_task(row: Mapping[str, Any]) -> Task:
         facts=_facts(fields.items(row, "facts")),
         **plain,
     )
+
+
+def _removed(row: Mapping[str, Any]) -> tuple[str, ...]:
+    """The reference's nulls. A row with others has come through a table, which gives each row the paths of all."""
+    if any(fields.nulls(row, name) for name in ("files", "hidden_tests")):
+        return ()
+    return tuple(path.removeprefix("./") for path in fields.nulls(row, "reference"))
 
 
 def _facts(given: list[Any]) -> tuple[Fact, ...]:

@@ -29,7 +29,13 @@ def rows(file: BinaryIO) -> Iterator[dict[str, Any]]:
     reader = pq.ParquetFile(file)
     for index in range(reader.num_row_groups):
         for batch in reader.iter_batches(256, row_groups=[index], use_threads=False):
-            yield from batch.to_pylist(maps_as_pydicts="strict")
+            structs = {field.name for field in batch.schema if pa.types.is_struct(field.type)}
+            for row in batch.to_pylist(maps_as_pydicts="strict"):  # A struct gives each row the keys of all.
+                yield row | {name: _given(row[name]) for name in structs if row[name]}
+
+
+def _given(struct: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in struct.items() if value is not None}
 
 
 def _size(array: pa.Array) -> int:
