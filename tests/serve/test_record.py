@@ -13,7 +13,7 @@ import openai
 import pytest
 
 from tfrl.credit.config import BatchShape
-from tfrl.episode import Episode
+from tfrl.episode import Episode, Feedback
 from tfrl.learn.score import action_logprobs
 from tfrl.model.config import TINY
 from tfrl.recipes.load import load_recipe
@@ -167,3 +167,62 @@ def test_the_real_mini_swe_agent_is_recorded(serving, sandboxes, tmp_path, monke
     [group] = Workdir(tmp_path / "run").read_groups(1)
     assert [{piece.kind for piece in pieces} for pieces in group.feedback] == [{"harness"}, {"parse"}]
     assert Workdir(tmp_path / "run").last_metrics()["batch/entries_corrections"] > 0
+
+
+KEY = "sk-" + "Zq7" * 12
+DEEP = '{"a":' * 600 + "1" + "}" * 600
+
+
+def test_an_episode_with_a_credential_is_neither_stored_nor_trained(serving, tmp_path, caplog):
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": json.dumps({"password": "hunter22"})}}
+    tool = {"type": "function", "function": {"name": "f", "description": f"Use {KEY}"}}
+    leaks = {
+        "prompt": ([user(f"Use {KEY}")], {}, {}),
+        "system": ([{"role": "system", "content": f"Use {KEY}"}, user("Go.")], {}, {}),
+        "result": ([user("Go."), {"role": "assistant", "content": "env"}, user('DB_PASSWORD="two words"')], {}, {}),
+        "tools": ([user("Go.")], {"tools": [tool]}, {}),
+        "task": ([user("Go.")], {}, {"task": KEY}),
+        "feedback": ([user("Go.")], {}, {"feedback": [{"step": 0, "text": "No.", "suggestion": f"login {KEY}"}]}),
+    }
+    leaks["call"] = ([user("Go."), {"role": "assistant", "tool_calls": [call]}, user("Done.")], {}, {})
+    with serving(TINY, *ONE_GROUP, "steps=1", "sampler.context=1024", workdir=tmp_path) as url:
+        for name, (messages, options, fields) in leaks.items():
+            say(url, name, messages, max_tokens=2, **options)
+            assert post(url, name, **fields).is_success
+            assert not list(tmp_path.glob("inbox/*")), name
+        assert httpx.get(f"{url}/status").json()["withheld"] == caplog.text.count("holds a credential") == len(leaks)
+        for reward in (0, 1):
+            say(url, "clean", [user("password = password1")], temperature=1e-8)
+            assert post(url, "clean", reward).json()["stored"]
+        assert say(url, None, [user("Go.")]).system_fingerprint == "step-1"
+    [group] = Workdir(tmp_path).read_groups(1)
+    assert [episode.prompt for episode in group.episodes] == ["password = password1"] * 2
+    assert {episode.spans[-1].temperature for episode in group.episodes} == {0}
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_what_cannot_be_trained_is_refused_and_opens_nothing(serving, tmp_path):
+    suggestion = f'<tool_call>{{"name": "f", "arguments": {DEEP}}}</tool_call>'
+    with serving(TINY, *ONE_GROUP, workdir=tmp_path) as url:
+        call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": DEEP}}
+        for messages in ([user("Go."), {"role": "assistant", "tool_calls": [call]}], [user("Go. " * 1000)]):
+            with pytest.raises(openai.BadRequestError):
+                say(url, "refused", messages)
+        assert httpx.get(f"{url}/status").json()["open"] == 0
+        say(url, "HumanEval/0", [user("Go.")], max_tokens=2)
+        with pytest.raises(openai.ConflictError, match="starts it again"):
+            say(url, "HumanEval/0", [user("Go.")])
+        remark = {"step": 0, "text": "No.", "suggestion": suggestion}
+        assert post(url, "HumanEval/0", feedback=[remark]).status_code == 400
+        assert httpx.post(f"{url}/episodes/a/v1/unknown").status_code == 404
+        assert httpx.delete(f"{url}/episodes/HumanEval/0").is_success
+        say(url, "HumanEval/0", [user("Go.")], max_tokens=2)
+        assert post(url, "HumanEval/0").json()["steps"] == 1
+
+    unscreened = Inbox(tmp_path / "inbox", load_recipe("harness"))
+    unscreened.saved(0)
+    unscreened.put(Episode("deep", "", ()), (Feedback(0, "harness", "No.", "", suggestion=suggestion),))
+    unscreened.put(Episode("leak", KEY, ()), ())
+    with serving(TINY, *ONE_GROUP, workdir=tmp_path) as url:
+        assert httpx.get(f"{url}/status").json()["waiting"] == 1
+    assert sorted(path.name.split("-")[0] for path in tmp_path.glob("inbox/*")) == ["aside", "episode"]

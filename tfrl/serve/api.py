@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 _Positive = Annotated[int, Meta(ge=1)]
 _Text = Annotated[str, Meta(min_length=1)]
-_DEEPEST = 64  # Of the JSON in a request. Templates recurse over a tool's schema.
+DEEPEST = 64  # Of the JSON in a request. Templates recurse over a tool's schema.
 # To ignore one of these would give another answer than was asked for. Each has the values that ask for nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "logprobs": (False,),
@@ -98,21 +98,25 @@ def parse(body: bytes, kind: type[_T]) -> _T:
         data = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise ApiError(400, f"The body is not valid JSON: {error}") from None
-    if _is_deep(data):
-        raise ApiError(400, f"The body is nested more than {_DEEPEST} deep.")
+    if is_deep(data):
+        raise ApiError(400, f"The body is nested more than {DEEPEST} deep.")
     for name, harmless in _UNSUPPORTED.items() if kind is ChatRequest and isinstance(data, dict) else ():
         if data.get(name) not in (None, *harmless):
             raise ApiError(400, f"This server does not support {name}. Leave it out.", name, "unsupported_parameter")
     try:
-        return msgspec.convert(data, kind)
+        parsed = msgspec.convert(data, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
         place = re.search(r"at `\$\.(.+)`$", str(error)) or re.search(r"field `(\w+)`$", str(error))
         raise ApiError(400, str(error), place and place[1], "invalid_value") from None
+    messages = parsed.messages if isinstance(parsed, ChatRequest) else ()
+    if any(is_deep(call.args) for message in messages for call in message.calls):
+        raise ApiError(400, f"A call's arguments are nested more than {DEEPEST} deep.", "messages")
+    return parsed
 
 
-def _is_deep(data: Any) -> bool:
+def is_deep(data: Any) -> bool:
     level = [data]
-    for _ in range(_DEEPEST):
+    for _ in range(DEEPEST):
         inner = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
         level = [item for items in inner for item in items]
     return bool(level)

@@ -18,7 +18,7 @@ from tfrl.serve.recorder import Recorder
 
 _log = logging.getLogger(__name__)
 
-_EPISODE = "/episodes/{episode:[^/]{1,200}}"
+_EPISODE = "/episodes/{episode:.+}"  # A name may have slashes, as HumanEval/0 does.
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -36,7 +36,7 @@ class App:
             app.router.add_get(f"{base}/models", self._models)
             app.router.add_get(f"{base}/models/{{model:.+}}", self._one_model)
         app.router.add_post(f"{_EPISODE}/outcome", self._outcome)
-        app.router.add_delete(_EPISODE, self._discard)
+        app.router.add_delete("/episodes/{episode:(?!.*/v1/).+}", self._discard)
         app.router.add_get("/status", self._status)
         return app
 
@@ -64,13 +64,12 @@ class App:
         return ApiError(500, f"The server failed with {type(error).__name__}. Its log has the cause.")
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
-        asked, transcript = api.parse(await request.read(), api.ChatRequest), None
-        if "episode" in request.match_info:
-            if (asked.n or 1) > 1:
-                raise ApiError(400, "An episode goes on from one reply, so n must be 1.", "n")
-            goes_on = any(message.role == "assistant" for message in asked.messages)
-            transcript = self._recording().transcript(request.match_info["episode"], goes_on)
-        completion = await self._completer.prepare(asked, transcript.sampled(asked.messages) if transcript else {})
+        asked, name = api.parse(await request.read(), api.ChatRequest), request.match_info.get("episode")
+        if name and (asked.n or 1) > 1:
+            raise ApiError(400, "An episode goes on from one reply, so n must be 1.", "n")
+        sampled = self._recording().sampled(name, asked.messages) if name else {}
+        completion = await self._completer.prepare(asked, sampled)
+        transcript = self._recording().transcript(name, asked.messages) if name else None
 
         def record() -> None:
             self.answered += 1

@@ -27,6 +27,7 @@ _TOOL_SETS = 8
 _CACHED_TURNS = 1024
 _CHARS_A_TOKEN = 64  # No real text has as many on average, so a longer one is refused before it is tokenized.
 _LEAST_TOP_P = 1e-9
+_LEAST_TEMPERATURE = 0.01  # Below it a reply is greedy. Rounding would swamp its log-probabilities.
 
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 
@@ -125,9 +126,10 @@ class Completer:
         if len(context) >= limit:
             raise _too_long(limit, str(len(context)))
         default = self._config.sampling
+        temperature = default.temperature if request.temperature is None else request.temperature
         limits = Sampling(
             request.max_completion_tokens or request.max_tokens or default.max_tokens,
-            default.temperature if request.temperature is None else request.temperature,
+            temperature if temperature >= _LEAST_TEMPERATURE else 0.0,
             default.top_p if request.top_p is None else max(request.top_p, _LEAST_TOP_P),
         )
         replies = [Reply(chat, request, dictated) for _ in range(request.n or 1)]

@@ -3,11 +3,13 @@
     inbox/episode-000000000012.json     an episode with its feedback
     inbox/open-HASH                     an episode of that name has begun
     inbox/taken-000003.json             the episodes that step 3 trained on
+    inbox/aside-HASH-episode-….json     one that cannot be trained
 
 So a server that is killed loses none whose outcome it has accepted, and trains on none twice.
 """
 
 import hashlib
+import logging
 import re
 import threading
 import time
@@ -20,7 +22,10 @@ from tfrl import storage
 from tfrl.episode import Episode, Feedback, Group
 from tfrl.errors import InputError
 from tfrl.run.config import RunConfig
+from tfrl.serve.screen import Screen
 from tfrl.workdir import FORMAT_VERSION
+
+_log = logging.getLogger(__name__)
 
 _EPISODE, _TAKEN = re.compile(r"episode-(\d+)\.json"), re.compile(r"taken-(\d+)\.json")
 
@@ -40,8 +45,8 @@ class _Waiting:
 class Inbox:
     """A group closes when it is full, or when no episode has joined it for `rollout.wait_seconds`."""
 
-    def __init__(self, folder: Path, config: RunConfig) -> None:
-        self._folder, self._config = folder, config
+    def __init__(self, folder: Path, config: RunConfig, screen: Screen | None = None) -> None:
+        self._folder, self._config, self._screen = folder, config, screen
         self._lock = threading.Lock()
         self._filling: dict[str, _Waiting] = {}  # By task, the longest untouched first.
         self._closed: list[_Waiting] = []
@@ -101,8 +106,25 @@ class Inbox:
             left = self._named(_EPISODE)
             with self._lock:
                 for _, name in left:
-                    self._join(self._read(name).episode.task_id, name)
+                    if self._admits(name, stored := self._read(name)):
+                        self._join(stored.episode.task_id, name)
                 self._next = left[-1][0] + 1 if left else 0
+
+    def _admits(self, name: str, stored: _Stored) -> bool:
+        """An earlier version, which screened nothing, may have stored it."""
+        if self._screen is None:
+            return True
+        if self._screen.finds_credential(stored.episode, stored.feedback):
+            _log.warning("%s holds a credential, and is deleted", self._folder / name)
+        elif objection := self._screen.objection(stored.feedback):
+            data = storage.read(self._folder / name) or b""
+            aside = self._folder / f"aside-{hashlib.sha256(data).hexdigest()[:8]}-{name}"
+            storage.write_atomic(aside, data)
+            _log.warning("%s. That episode is set aside as %s", objection, aside)
+        else:
+            return True
+        storage.remove(self._folder / name)
+        return False
 
     def _join(self, task: str, name: str) -> None:
         group = self._filling.pop(task, None) or _Waiting(task)

@@ -3,12 +3,17 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any
 
+from tfrl.chat.wire import WireMessage
+from tfrl.episode import Ids
 from tfrl.run.config import RunConfig
 from tfrl.serve.api import ApiError, Outcome
 from tfrl.serve.inbox import Inbox
+from tfrl.serve.screen import Screen
 from tfrl.serve.transcript import Transcript
+from tfrl.traces.masking import mask
 
 _log = logging.getLogger(__name__)
 
@@ -16,17 +21,27 @@ _MOST_OPEN = 4096
 
 
 class Recorder:
-    def __init__(self, inbox: Inbox, config: RunConfig) -> None:
-        self._inbox, self._config = inbox, config
+    def __init__(self, inbox: Inbox, config: RunConfig, screen: Screen) -> None:
+        self._inbox, self._config, self._screen = inbox, config, screen
+        self._withheld = 0
         self._open: dict[str, Transcript] = {}
         self.training = True  # Until the run has all its steps.
 
     def status(self) -> dict[str, Any]:
-        return {"training": self.training, "open": len(self._open), "waiting": self._inbox.waiting}
+        counts = {"open": len(self._open), "waiting": self._inbox.waiting, "withheld": self._withheld}
+        return {"training": self.training, **counts}
 
-    def transcript(self, name: str, goes_on: bool) -> Transcript:
-        """Opens an episode at its first request, which `goes_on` if it holds earlier replies."""
+    def sampled(self, name: str, messages: Sequence[WireMessage]) -> dict[int, Ids]:
+        """By their place, the tokens of the messages that are an open episode's replies."""
+        return self._open[name].sampled(messages) if name in self._open else {}
+
+    def transcript(self, name: str, messages: Sequence[WireMessage]) -> Transcript:
+        """For a request that will be answered. The first opens the episode."""
+        if name in self._open and self._open[name].first == messages:  # Two attempts would share one reward.
+            cause = f"The episode {name!r} is open, and this request starts it again."
+            raise ApiError(409, f"{cause} Delete it first, or use a new name.", code="episode_open")
         if name not in self._open:
+            goes_on = any(message.role == "assistant" for message in messages)
             if len(self._open) >= _MOST_OPEN:
                 self._drop_idle()
             if len(self._open) >= _MOST_OPEN:
@@ -51,17 +66,25 @@ class Recorder:
 
         def store() -> dict[str, Any]:
             episode, feedback = asyncio.run(transcript.close(outcome, self._config.feedback))
-            self._inbox.put(episode, feedback)
+            if objection := self._screen.objection(feedback):
+                raise ApiError(400, f"{objection}.", "feedback")
+            if stored := not self._screen.finds_credential(episode, feedback):
+                self._inbox.put(episode, feedback)
             self._inbox.end(name)
             said = [{"step": each.step, "kind": each.kind, "fault": each.fault, "text": each.text} for each in feedback]
             branches = len(episode.spans) - len({span.parent for span in episode.spans} - {None})
-            return {"episode": name, "steps": len(episode.steps), "branches": branches, "feedback": said}
+            counts = {"steps": len(episode.steps), "branches": branches}
+            return {"episode": name, "stored": stored, **counts, "feedback": said}
 
         try:
-            return await asyncio.to_thread(store)
+            answer = await asyncio.to_thread(store)
         except Exception:
             self._open.setdefault(name, transcript)
             raise
+        if not answer["stored"]:
+            self._withheld += 1
+            _log.warning("the episode %r holds a credential, so it is neither stored nor trained", mask(name))
+        return answer
 
     def _find(self, name: str) -> Transcript:
         if name not in self._open:

@@ -34,6 +34,7 @@ from tfrl.serve.app import App
 from tfrl.serve.completions import Completer
 from tfrl.serve.inbox import Inbox
 from tfrl.serve.recorder import Recorder
+from tfrl.serve.screen import Screen
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -102,8 +103,9 @@ def _serve_and_train(config: RunConfig, workdir: str | Path, name: str, front: "
     _check_recording(config, workdir)
     with claimed(config, workdir, fed=True) as (setup, folder), stop.listening(), contextlib.ExitStack() as stack:
         sampler = StreamingSampler(sampling_model(setup.model, 0), config.sampler, setup.chat.stop_ids)
-        inbox = Inbox(folder.path / "inbox", config)
-        recorder = Recorder(inbox, config)
+        screen = Screen(setup.chat, front.listen.api_key)
+        inbox = Inbox(folder.path / "inbox", config, screen)
+        recorder = Recorder(inbox, config, screen)
         app = App(Completer(name, setup.source.folder, config.rollout, sampler), recorder, front.listen)
         run = Run(setup, folder, Stop(), _Harness(sampler, inbox, stop))
         inbox.saved(run.step)

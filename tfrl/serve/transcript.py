@@ -38,6 +38,7 @@ class Transcript:
         self._turns: list[_Turn] = []
         self._spans = SpanLog()
         self._prompt = ""
+        self.first: Sequence[WireMessage] = ()  # Of the first request that was answered.
         self._last: Sequence[WireMessage] = ()
 
     def __len__(self) -> int:
@@ -58,6 +59,7 @@ class Transcript:
         if self._turns:
             self._turns[-1].heard = _news(self._last, messages)
         else:
+            self.first = messages
             self._prompt = "\n\n".join(message.text for message in messages if message.role == "user")
         span = self._spans.add(completion.context, reply.sample, retried=False)
         cut_off = reply.finish_reason == "length"
