@@ -18,7 +18,7 @@ from pathlib import Path
 import script
 from absl import flags
 
-from tfrl.errors import InputError
+from tfrl.errors import InputError, RunError
 from tfrl.run.stop import Stop
 from tfrl.sweep.frame import Due, run_sweep
 from tfrl.sweep.plan import plan
@@ -43,7 +43,10 @@ def main(words: list[str]) -> None:
             print(shlex.join([sys.executable, *run.arguments(Path(workdir, "runs", run.name))]))
         return
     output, sys.stdout = sys.stdout, sys.stderr  # XManager prints until the process ends.
-    print(json.dumps(dataclasses.asdict(run_sweep(words[0], workdir, script.SET.value, _launch))), file=output)
+    result = run_sweep(words[0], workdir, script.SET.value, _launch)
+    print(json.dumps(dataclasses.asdict(result)), file=output)
+    if result.failed:
+        raise RunError(f"{result.failed} of {result.runs} runs failed")
 
 
 def _launch(due: Sequence[Due], started: Callable[[Due], None], ended: Callable[[Due, int], None], stop: Stop) -> None:

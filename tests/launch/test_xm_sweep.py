@@ -24,7 +24,7 @@ def test_xmanager_runs_a_sweep_of_four_past_a_failure_and_tfrl_finds_it_finished
     flags = ["--workdir=my runs", "--parallel=2", "--set=steps=1"]
     process = launch("xm_sweep.py", "mine.py:four", *flags, HOME=str(tmp_path))
     output, errors = process.communicate()
-    assert process.returncode == 0, errors
+    assert process.returncode == 1 and "1 of 5 runs failed" in errors, errors
     result = json.loads(output)
     assert (result["runs"], result["failed"]) == (5, 1) and "a file; that's missing" in str(
         *result["failures"].values()

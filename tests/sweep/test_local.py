@@ -45,7 +45,7 @@ def start(folder, file="mine.py"):
 def test_failures_stop_no_other_run_and_a_second_call_skips_what_is_finished(tmp_path):
     process = start(tmp_path)
     result = json.loads(process.communicate()[0])
-    assert (process.returncode, result["runs"], result["failed"]) == (0, 4, 2)
+    assert (process.returncode, result["runs"], result["failed"]) == (1, 4, 2)
     crash, missing = result["failures"].values()
     assert "signal 9" in crash and "missing.jsonl" in missing
     assert "Over seeds" in (tmp_path / result["report"]).read_text()

@@ -81,3 +81,10 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(write, tmp_path, caps
 def test_a_folder_with_other_files_is_refused(write, tmp_path, capsys):
     assert run(["sweep", write("SMOKE"), f"--workdir={tmp_path}"]) == 2
     assert "holds other files" in capsys.readouterr().err
+
+
+def test_a_run_that_fails_gives_status_1_and_the_result(write, tmp_path, capsys):
+    file = write("{'recipe': 'smoke', 'tasks': 'missing.jsonl'}")
+    assert run(["sweep", file, f"--workdir={tmp_path}/out", "--json"]) == 1
+    output, errors = capsys.readouterr()
+    assert '"failed": 1' in output and "1 of 1 runs failed" in errors

@@ -23,6 +23,7 @@ class Command:
     switches: dict[str, str] = dataclasses.field(default_factory=dict)  # Flags that take no value.
     overrides: bool = False  # Whether it takes --set.
     arguments: str = ""  # How its positional arguments read in the usage line, if it takes any.
+    failure: Callable[[Result], str | None] = lambda _: None  # Why a result, though it is printed, gives status 1.
 
 
 def whole_number(given: flags.FlagValues, name: str) -> int:

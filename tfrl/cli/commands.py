@@ -70,6 +70,7 @@ COMMANDS = {
         required={"workdir": "Where the sweep keeps its runs, their logs and the report."},
         overrides=True,
         arguments="FILE.py",
+        failure=lambda result: f"{result['failed']} of {result['runs']} runs failed" if result["failed"] else None,
     ),
     "probe": Command(
         "Measures whether a recipe has anything to learn from, without training.",

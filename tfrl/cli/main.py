@@ -37,7 +37,10 @@ def run(argv: Sequence[str]) -> int:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # They would redraw lines in a log.
     try:
-        print(_output(argv))
+        output, failure = _output(argv)
+        _print(output)
+        if failure:
+            raise RunError(failure)
     except (InputError, RunError) as error:
         print(f"tfrl: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -47,25 +50,34 @@ def run(argv: Sequence[str]) -> int:
     return 0
 
 
-def _output(argv: Sequence[str]) -> str:
+def _print(output: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(output.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # Its reader, such as `head`, has had enough. Python flushes once more at its end.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _output(argv: Sequence[str]) -> tuple[str, str | None]:
+    """What to print, and why the command failed all the same, if it did."""
     if not argv:
         raise InputError(f"give a command.\n\n{_overview()}")
     name, *rest = argv
     if name in (*_HELP, "help"):
-        return _overview()
+        return _overview(), None
     if name == "--version":
-        return f"tfrl {tfrl.__version__}"
+        return f"tfrl {tfrl.__version__}", None
     if name not in COMMANDS:
         nearest = did_you_mean(name, COMMANDS)
         raise InputError(f"there is no command {name!r}.{nearest} The commands are {', '.join(COMMANDS)}")
     command = COMMANDS[name]
     given = _flags(command)
     if any(word in _HELP for word in rest):
-        return _usage(name, command, given)
+        return _usage(name, command, given), None
     arguments = _parse(name, command, given, rest)
     with contextlib.redirect_stdout(sys.stderr):  # What a plug-in prints must not spoil the JSON.
         result = command.run(given, arguments)
-    return json.dumps(result) if given.json else _plain(result)
+    return json.dumps(result) if given.json else _plain(result), command.failure(result)
 
 
 def _flags(command: Command) -> flags.FlagValues:
