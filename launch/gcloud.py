@@ -17,6 +17,7 @@ _SSH_OPTIONS = ("-oConnectTimeout=30", "-oServerAliveInterval=30")
 class State:
     name: str  # READY, MISSING, or else the state of the queued resource or of its node.
     cause: str = ""  # Why it FAILED.
+    deleted_by_user: bool = False  # Its node was, which suspends the queued resource just as a preemption does.
 
     @property
     def dead(self) -> bool:
@@ -38,7 +39,8 @@ class Pod:
             return State("MISSING")
         state = request.get("state", {})
         if state.get("state") != "ACTIVE":
-            return State(state.get("state", "UNKNOWN"), state.get("failedData", {}).get("error", {}).get("message", ""))
+            name, cause = state.get("state", "UNKNOWN"), state.get("failedData", {}).get("error", {}).get("message", "")
+            return State(name, cause, name.startswith("SUSPEND") and state.get("stateInitiator") == "USER")
         return State((self._listed("tpu-vm") or {}).get("state", "UNKNOWN"))
 
     def request(self, accelerator: str, runtime: str, spot: bool, more: Sequence[str]) -> None:

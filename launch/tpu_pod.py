@@ -33,6 +33,7 @@ _RUNTIMES = {
     "v5p": "v2-alpha-tpuv5",
     "v6e": "v2-alpha-tpuv6e",
 }
+_NO_CAPACITY = re.compile(r"capacity|stockout|exhausted|(?:not enough|insufficient) resources", re.IGNORECASE)
 
 flags.adopt_module_key_flags(script)
 _NAME = flags.DEFINE_string("name", None, "Of the pod, and of the queued resource that holds it.")
@@ -154,6 +155,7 @@ def _pack(workers: Workers) -> None:
 def _bring_up(pod: Pod, first: bool) -> bool:
     """Waits until the pod is ready, and says whether it is a new one."""
     (accelerator, runtime), requested, deleted, seen = _shape(), False, False, ""
+    replacing = not first
     while True:
         try:
             state = pod.state()
@@ -167,8 +169,15 @@ def _bring_up(pod: Pod, first: bool) -> bool:
             script.say(f"the pod {pod.name} is {(seen := state.name)}")
         if state.name == "READY":
             return requested
+        if state.deleted_by_user and not deleted:
+            raise _Final(
+                f"a user deleted the TPU of {pod.name}, so it is not requested again. For a new one, run delete first"
+            )
         if state.name == "FAILED" and requested:
-            raise _Final(f"the request for the pod failed: {state.cause or 'gcloud gives no cause'}")
+            if not (replacing and _NO_CAPACITY.search(state.cause)):
+                raise _Final(f"the request for the pod failed: {state.cause or 'gcloud gives no cause'}")
+            script.say(f"{state.cause}\nAsking again")
+            time.sleep(_POLL.value)
         if state.name == "MISSING" and not first and not deleted:
             raise _Final(f"the pod {pod.name} was deleted, so it is not requested again")
         try:

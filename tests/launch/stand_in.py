@@ -23,10 +23,16 @@ elif verb == "create":
     for home in homes:
         home.mkdir(parents=True)
     (pod / "name").write_text(arguments[0])
+    if (cloud / "no-capacity").exists():
+        (cloud / "no-capacity").rename(pod / "failed")
 elif verb == "delete":
     shutil.rmtree(pod)
 elif verb == "list":
-    state = "READY" if group == "tpu-vm" else {"state": "SUSPENDED" if preempted else "ACTIVE"}
+    state = "READY" if group == "tpu-vm" else {"state": "ACTIVE"}
+    if group != "tpu-vm" and preempted:  # The file may say who ended the node.
+        state = {"state": "SUSPENDED", "stateInitiator": (pod / "preempted").read_text() or "SERVICE"}
+    elif group != "tpu-vm" and (pod / "failed").exists():
+        state = {"state": "FAILED", "failedData": {"error": {"message": "There is no more capacity in the zone"}}}
     names = [(pod / "name").read_text()] if pod.exists() else []
     print(json.dumps([{"name": f"projects/p/locations/z/kind/{name}", "state": state} for name in names]))
 elif preempted or not pod.exists():

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,7 @@ def test_a_run_is_installed_everywhere_and_resumes_on_a_new_pod_after_a_preempti
     process = cloud.start(*RUN)
     wait_for(lambda: len(cloud.lines("trained")) == 2, process)
     (cloud.folder / "no-quota").touch()
+    (cloud.folder / "no-capacity").touch()
     (cloud.folder / "pod" / "preempted").touch()
     wait_for(lambda: len(cloud.lines("trained")) == 4, process)
     (cloud.folder / "verdict").write_text("0")
@@ -81,8 +83,20 @@ def test_a_run_is_installed_everywhere_and_resumes_on_a_new_pod_after_a_preempti
     assert "it ended" in cloud.finish("logs", *POD, "--worker=1")
     cloud.finish("delete", *POD)
     changes = [verb for verb in cloud.verbs() if verb in ("create", "delete")]
-    assert changes == ["create", "delete", "create", "create", "delete"]
+    assert changes == ["create", "delete", "create", "create", "delete", "create", "delete"]
     assert "there is no queued resource" in cloud.finish("delete", *POD, status=2)
+
+
+def test_a_tpu_that_the_user_deleted_is_not_ordered_again(cloud):
+    process = cloud.start(*RUN)
+    wait_for(lambda: len(cloud.lines("trained")) == 2, process)
+    (cloud.folder / "initiator").write_text("USER")
+    (cloud.folder / "initiator").rename(cloud.folder / "pod" / "preempted")
+    while process.poll() is None and cloud.verbs().count("create") == 1:
+        time.sleep(0.1)
+    assert [verb for verb in cloud.verbs() if verb in ("create", "delete")] == ["create"]
+    assert "a user deleted" in ended(process, 1)
+    assert "run delete first" in cloud.finish(*RUN, status=1)
 
 
 def test_a_stopped_run_is_not_restarted_until_it_is_asked_for(cloud):
