@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -16,7 +17,9 @@ from tests.servers import free_port
 
 # Ray then takes 127.0.0.1 for the machine's address, and reports to nobody.
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-ON_LOOPBACK |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+# Authentication is set up as the docs say.
+_DOCS = (Path(__file__).parents[2] / "docs/sandbox.md").read_text().replace("SECRET", secrets.token_hex(32))
+ON_LOOPBACK |= dict(re.findall(r"(RAY_AUTH_\w+)=(\w+)", "".join(re.findall(r"^export RAY.*", _DOCS, re.MULTILINE))))
 # The command `ray`, but it lets a second node join though Ray is kept on loopback. It leaves out the head's API server,
 # which would ask metadata servers and tell Ray's makers that reports are off.
 _RAY = """
@@ -30,7 +33,8 @@ scripts.main()
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, **variables):
+        self._variables = ON_LOOPBACK | variables
         self._folder, self._started, port = tempfile.mkdtemp(prefix="ray-"), [], free_port()
         self.address = f"127.0.0.1:{port}"
         head = ["--head", f"--port={port}", f"--temp-dir={self._folder}", "--include-dashboard=false"]
@@ -57,7 +61,7 @@ class Cluster:
         command += ["--num-gpus=0", f"--object-store-memory={80 << 20}", "--min-worker-port=0", "--max-worker-port=0"]
         command += ["--dashboard-agent-listen-port=0", *flags]
         log = Path(self._folder, f"{len(self._started)}.log")
-        variables = ON_LOOPBACK | {"PYTHONUNBUFFERED": "1"}
+        variables = self._variables | {"PYTHONUNBUFFERED": "1"}
         with log.open("w") as output:
             process = subprocess.Popen(command, env=os.environ | variables, stdout=output, stderr=output)
         self._started.append(process)

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import logging
 import math
+import os
 import re
 import sys
 from collections.abc import Coroutine, Mapping
@@ -98,6 +99,8 @@ def choose_backend(config: SandboxConfig) -> Backend:
         return local_backend(config)
     if importlib.util.find_spec("ray") is None:
         raise InputError("sandbox.backend=ray needs Ray. Install tfrl with its extra: pip install '.[ray]'")
+    if "ray" not in sys.modules:  # It reads this once. Without it, versions before 2.61 may ignore their token.
+        os.environ.setdefault("RAY_AUTH_MODE", "token")
     from tfrl.sandbox.fleet.backend import Fleet
 
     if config.node_backend == "unisolated":
