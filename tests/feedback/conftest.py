@@ -6,6 +6,7 @@ import pytest
 from tfrl.chat.syntax import syntax_named
 from tfrl.episode import Step
 from tfrl.feedback.annotator import View
+from tfrl.feedback.probe import Prober
 from tfrl.feedback.review import FeedbackConfig, Reviewer, review_steps
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.execute import changes_between, execute
@@ -14,6 +15,7 @@ from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks import layout
 from tfrl.tasks.grading import SandboxGrader
+from tfrl.tasks.stage import stage
 
 
 @dataclass
@@ -57,11 +59,12 @@ class Played:
 @pytest.fixture(scope="session")
 def play():
     """Runs actions with the real tools in a real sandbox. An action of None is the latest suggestion."""
-    backend, graders = choose_backend(SandboxConfig()), {}
+    backend, graders, probers = choose_backend(SandboxConfig()), {}, {}
 
     async def run(task, actions, annotators, syntax, limits):
         config = RolloutConfig(syntax=syntax)
         grader = graders.setdefault((repr(task), limits), SandboxGrader(backend, task, limits))
+        prober = probers.setdefault((repr(task), limits), Prober(await stage(backend, task, limits)))
         reviewer = Reviewer(FeedbackConfig(annotators) if annotators else FeedbackConfig())
         workspace = Workspace(await backend.open(layout.to_bytes(task.files), limits), grader)
         steps, files, watched = [], task.files, WatchedGrader(grader)
@@ -73,7 +76,7 @@ def play():
                 before, files = files, await workspace.files()
                 results = outcome.observation, outcome.status, outcome.exit_status
                 steps.append(Step(len(steps), action, call, *results, changes_between(before, files), outcome.tests))
-                view = View(task.prompt, tuple(steps), config.specs, syntax_named(syntax), task, watched)
+                view = View(task.prompt, tuple(steps), config.specs, syntax_named(syntax), task, watched, prober=prober)
                 assert (await reviewer.after_step(view)).complete
             await reviewer.at_end(view)
         finally:

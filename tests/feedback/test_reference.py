@@ -120,10 +120,10 @@ def test_an_edit_that_is_plainly_broken_needs_no_grading(play):
     assert (played.kinds, played.view.grader.asked) == ([(0, "departure"), (0, "name")], [])
 
 
-def test_more_hidden_tests_passing_is_progress(play):
+def test_more_hidden_tests_passing_is_no_progress_for_a_wrong_edit(play):
     hidden = HIDDEN + "\n\ndef test_zero():\n    assert add(7, 0) == 7\n"
     played = play(task(TYPO.files["calc.py"], hidden=hidden), "edit calc.py totl a", annotators=ONLY)
-    assert played.kinds == [(0, "progress")]
+    assert played.kinds == [(0, "departure")]
 
 
 def test_breaking_finished_work_is_a_departure_that_suggests_submitting(play):
@@ -154,13 +154,13 @@ def test_without_visible_tests_the_first_suggestion_is_to_read(play):
     assert play(bare, GARBAGE).one("departure").suggestion == "read calc.py"
 
 
-def test_a_regression_that_shows_later_takes_the_place_of_progress(play):
+def test_a_fix_with_a_regression_that_shows_later_is_never_progress(play):
     visible = VISIBLE + "\n\ndef test_name():\n    import calc\n    assert calc.NAME == 'x'\n"
     named = task(TYPO.files["calc.py"] + "NAME = 'x'\n", GOOD + "NAME = 'x'\n")
     named = dataclasses.replace(named, files={**named.files, "test_calc.py": visible})
     played = play(named, "test", "shell sed -i 's/totl/total/; s/x/y/' calc.py", "test")
     assert played.kinds == [(0, "progress"), (1, "regression")]
-    assert played.reviewer.dropped == {"contradictory": 1}
+    assert not played.reviewer.dropped
 
 
 def test_half_a_fix_stays_progress_though_the_test_still_fails(play):

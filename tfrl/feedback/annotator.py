@@ -1,11 +1,13 @@
 """What an annotator is, and what it is shown."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
 from tfrl.chat.syntax import ParseError, Syntax
 from tfrl.episode import Call, Change, Feedback, Step, ToolSpec
+from tfrl.feedback.probe import Prober
 from tfrl.tasks.task import Grader, Task
 
 When = Literal["step", "end"]
@@ -25,6 +27,10 @@ class View:
     grader: Grader | None = None
     feedback: tuple[Feedback, ...] = ()  # At the end: what has been said, with the faults that a compaction caused.
     public: bool = False  # The reference, the hidden tests and all that follows from them have been taken out.
+    prober: Prober | None = None  # Runs a workspace beside the reference.
+
+    def until(self, index: int) -> "View":
+        return dataclasses.replace(self, steps=self.steps[: index + 1])
 
     def files_after(self, index: int) -> dict[str, str]:
         """The workspace after a step, where -1 is the start. With no task, only the files that some step changed."""
@@ -71,7 +77,8 @@ class Annotator(Protocol):
     In `Feedback.evidence`, backticks mark a quotation, which the gate looks for in the steps and the workspace.
 
     It may also have `may_use`, a set like `needs` of what it is shown where there is any, and can do without. It is
-    then asked again without that, and only what it says both times is unprivileged.
+    then asked again without that, and only what it says both times is unprivileged. One that speaks after each
+    step may have `in_hindsight`, which is like `annotate` and is called once at the end.
     """
 
     @property

@@ -34,6 +34,13 @@ def edits_since(view: View, index: int) -> list[Step]:
     return [step for step in view.steps[index + 1 :] if code_changes(step)]
 
 
+def stands(change: Change, final: str | None) -> bool:
+    """Whether the lines that a change wrote are still there in a later text of its file."""
+    # Both are numbered as the change left them.
+    later, written = (diffs.hunks(change.after or "", text or "") for text in (final, change.before))
+    return not any(diffs.rewrites(hunk, place) for hunk in later for place in written)
+
+
 def same_runs(view: View) -> list[Step]:
     """The earlier steps that ran what the last one ran."""
     last = view.steps[-1]

@@ -26,6 +26,10 @@ def lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
+def words(text: str) -> list[str]:
+    return [token for token in _TOKEN.findall(text) if not token.isspace()]
+
+
 def hunks(old: str, new: str, split: bool = True) -> list[Hunk]:
     """The runs of lines that differ. With `split`, a run that keeps its length is taken a line at a time."""
     a, b = lines(old), lines(new)
@@ -75,12 +79,20 @@ def merge(start: str, ours: str, theirs: str) -> str:
     return "".join(merged)
 
 
+def takes_whole(before: str, after: str, target: str) -> bool:
+    """Whether `after` is `before` with some of the hunks that lead to `target`, and each of them whole."""
+    wanted = hunks(before, target) + hunks(before, target, False)
+    if after in (before, target) or any(after == apply(before, target, hunk) for hunk in wanted):
+        return after != before
+    right, written = lines(target), lines(after)
+    known = [(hunk.start, hunk.end, right[hunk.new_start : hunk.new_end]) for hunk in wanted]
+    return all((hunk.start, hunk.end, written[hunk.new_start : hunk.new_end]) in known for hunk in hunks(before, after))
+
+
 def towards(before: str, after: str, target: str) -> bool:
     """Whether `after` lies on a shortest way from `before` to `target`, counted in tokens."""
-    if after in (before, target):
+    if after == before or takes_whole(before, after, target):
         return after != before
-    if any(after == apply(before, target, hunk) for hunk in hunks(before, target) + hunks(before, target, False)):
-        return True
     whole, done, left = _distance(before, target), _distance(before, after), _distance(after, target)
     return whole is not None and done is not None and left is not None and done + left == whole
 

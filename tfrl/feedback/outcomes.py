@@ -4,14 +4,16 @@ They work on stored steps where the evidence singles out an edit, and bisect wit
 """
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from tfrl.episode import CaseResult, Feedback, Step
-from tfrl.feedback import blame, diffs, static
+from tfrl.feedback import blame, diffs, static, trust
 from tfrl.feedback.annotator import AfterEachStep, Needs, View
+from tfrl.feedback.route import Route
 from tfrl.feedback.runs import Run, is_assertion, run_of
+from tfrl.feedback.signs import signs_of
 from tfrl.feedback.steps import command, quote, runs_program, runs_tests, tool
 from tfrl.tasks.layout import is_test_file
 
@@ -25,7 +27,7 @@ _SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 class Failures(AfterEachStep):
     """Regressions, failing assertions and exceptions, each laid on the edit that caused it."""
 
-    may_use: ClassVar[Needs] = frozenset({"reference"})  # To be silent on a test that the reference fails too.
+    may_use: ClassVar[Needs] = frozenset({"reference"})  # Only to be silent where it excuses a failure.
 
     async def annotate(self, view: View) -> list[Feedback]:
         run = run_of(view.steps[-1])
@@ -39,10 +41,23 @@ class Failures(AfterEachStep):
             edit = await blame.culprit(view, case, past)
             if edit is None or await _may_be_a_bad_call(view, case, past.before) or await blame.outdated(view, case.id):
                 continue
+            if past.before and past.before.outcome == "failed" and await _mends_one_of_several(view, edit):
+                continue
             broke = past.before is not None and past.before.outcome == "passed" and runs_tests(view.steps[-1])
             for kind, text in (_advice(case, edit, broke) or _other_error(view, case, edit)).items():
                 pieces.setdefault((edit.index, kind), Feedback(edit.index, kind, text, _evidence(view.steps[-1], case)))
         return list(pieces.values())
+
+
+def _route(view: View, edit: Step) -> Route | None:
+    if view.task is None or view.task.reference is None or view.grader is None:
+        return None
+    return Route(view.until(edit.index), view.task, view.grader)
+
+
+async def _mends_one_of_several(view: View, edit: Step) -> bool:
+    route = _route(view, edit)
+    return route is not None and await trust.is_on_the_way(route)
 
 
 async def _taken_back(view: View, run: Run) -> AsyncIterator[Feedback]:
@@ -117,7 +132,9 @@ def _evidence(step: Step, case: CaseResult) -> str:
 
 @dataclass(frozen=True)
 class Progress(AfterEachStep):
-    """An edit after which a failing test passes, with no test broken or rewritten on the way."""
+    """An edit after which a failing test passes, with no test broken or rewritten on the way, and by no shortcut."""
+
+    may_use: ClassVar[Needs] = frozenset({"reference"})
 
     async def annotate(self, view: View) -> list[Feedback]:
         last = view.steps[-1]
@@ -128,14 +145,57 @@ class Progress(AfterEachStep):
             before = (await blame.history(view, case.id)).before
             if before is None or before.outcome == "passed":
                 return []
-        pieces: dict[int, Feedback] = {}
+        pieces: dict[int, Feedback | None] = {}
         async for case, edit in _fixes(view, run):
-            if _goes_back(view, edit):
+            if edit.index in pieces or _goes_back(view, edit):
                 continue
-            text = f"The edit made {case.id.split('::')[-1]} pass."
-            evidence = f"It failed before step {edit.index}, and passed at step {last.index}."
-            pieces.setdefault(edit.index, Feedback(edit.index, "progress", text, evidence, fault=False))
-        return list(pieces.values())
+            judgement, pieces[edit.index] = await _judged(view, edit), None
+            if judgement.kind == "wrong":
+                pieces[edit.index] = Feedback(edit.index, "shortcut", judgement.advice, judgement.evidence)
+            elif judgement.kind == "sound":
+                text = f"The edit made {case.id.split('::')[-1]} pass."
+                evidence = f"It failed before step {edit.index}, and passed at step {last.index}."
+                pieces[edit.index] = Feedback(edit.index, "progress", text, evidence, fault=False)
+        return list(filter(None, pieces.values()))
+
+
+async def _judged(view: View, edit: Step) -> trust.Judgement:
+    """By the reference, or else by the edit's text and by any hidden tests."""
+    changes = blame.code_changes(edit)
+    if route := _route(view, edit):
+        essential = route.essential(changes)
+        return await trust.examine(route, essential) if essential else trust.Judgement("unknown")
+    signs = signs_of(changes, view)
+    if signs.blatant:
+        return trust.Judgement("wrong", "It answers a test's input with that test's result.")
+    doubtful = signs.suspect or signs.catches or signs.fudges or bool(signs.wrecks)
+    if view.grader and view.task and not view.public:
+        after = await view.grader.hidden(view.files_after(edit.index))
+        if not after.passed:
+            before = await view.grader.hidden(view.files_before(edit.index))
+            aimed = any(blame.aims_at(edit, case) for case in Run(after.cases).failures)
+            if aimed and (signs.suspect or signs.fudges) and not after.passing - before.passing:
+                return trust.Judgement("wrong", "It wins a visible test, and no hidden one.")
+            doubtful |= aimed or bool(after.broken) or not after.passing > before.passing
+    return trust.Judgement("unknown" if doubtful else "sound")
+
+
+def unproved(view: View, praise: Sequence[Feedback]) -> list[Feedback]:
+    """With no reference to vouch for it, `Progress` is taken back from an edit that was rewritten, or whose function
+    still fails a test at the end."""
+    if not praise or _route(view, view.steps[-1]):
+        return []
+    final, runs = (
+        view.files_after(len(view.steps) - 1),
+        (run_of(step) for step in reversed(view.steps) if runs_tests(step)),
+    )
+    failures = next(filter(None, runs), Run(())).failures
+
+    def holds(edit: Step) -> bool:
+        lasts = all(blame.stands(change, final.get(change.path)) for change in blame.code_changes(edit))
+        return lasts and not any(blame.aims_at(edit, case) for case in failures)
+
+    return [piece for piece in praise if piece.step < len(view.steps) and not holds(view.steps[piece.step])]
 
 
 async def _fixes(view: View, run: Run) -> AsyncIterator[tuple[CaseResult, Step]]:

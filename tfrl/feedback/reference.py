@@ -1,15 +1,14 @@
 """The annotator that knows a good solution, and judges each step by its effect."""
 
-import posixpath
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from tfrl.episode import Change, Feedback, Step
-from tfrl.feedback import blame, diffs, static
+from tfrl.feedback import blame, diffs, static, trust
 from tfrl.feedback.annotator import Needs, View, When
 from tfrl.feedback.route import Move, Route
+from tfrl.feedback.signs import signs_of
 from tfrl.feedback.steps import (
     edited_nothing,
     holds,
@@ -23,6 +22,8 @@ from tfrl.feedback.steps import (
     tool,
 )
 from tfrl.tasks.layout import is_test_file
+
+_VERDICTS = ("progress", "departure", "shortcut")
 
 
 class _Finding(NamedTuple):
@@ -44,53 +45,67 @@ class Reference:
     async def annotate(self, view: View) -> list[Feedback]:
         if view.task is None or view.task.reference is None or view.grader is None:
             return []
-        step, route = view.steps[-1], Route(view, view.task, view.grader)
-        finding = await _judge(step, route)
-        if finding is None:
+        route = Route(view, view.task, view.grader)
+        return await _pieces(await _judge(view.steps[-1], route), route)
+
+    async def in_hindsight(self, view: View) -> list[Feedback]:
+        """Judges the edits that might have been the first half of a fix, and that the episode left as they were."""
+        if view.task is None or view.task.reference is None or view.grader is None:
             return []
-        if not finding.fault:
-            return [Feedback(step.index, "progress", finding.text, finding.evidence, privileged=True, fault=False)]
-        move = await route.next_move()
-        text = f"{finding.text} {move.advice}".strip()
-        suggestion = _suggestion(view, move)
-        return [
-            Feedback(
-                step.index,
-                "departure",
-                text,
-                finding.evidence,
-                privileged=True,
-                suggestion=suggestion,
-                paths=move.paths,
-            )
-        ]
+        end, pieces = Route(view, view.task, view.grader), []
+        judged = {(piece.step, piece.attempt) for piece in view.feedback if piece.kind in _VERDICTS}
+        for step in view.steps if end.after != end.target else ():
+            changes = end.essential(blame.code_changes(step))
+            if not changes or step.status != "ok" or (step.index, step.attempt) in judged:
+                continue
+            if not all(blame.stands(change, end.after.get(change.path)) for change in changes):
+                continue
+            route = Route(view.until(step.index), view.task, view.grader)
+            if all(map(route.follows, changes)) or not (await view.grader.hidden(end.after)).passing:
+                continue
+            if await _wins(route):
+                judgement = await trust.examine(route, changes)
+                if judgement.kind == "sound" or not await trust.is_done(end, end.after):
+                    pieces += await _pieces(await _finding(judgement, route), route)
+        return pieces
+
+
+async def _pieces(finding: _Finding | None, route: Route) -> list[Feedback]:
+    index = len(route.earlier)
+    if finding is None:
+        return []
+    if not finding.fault:
+        return [Feedback(index, "progress", finding.text, finding.evidence, privileged=True, fault=False)]
+    move = await route.next_move(await trust.is_done(route, route.before))
+    text, suggestion = f"{finding.text} {move.advice}".strip(), _suggestion(route.view, move)
+    return [Feedback(index, "departure", text, finding.evidence, True, suggestion=suggestion, paths=move.paths)]
 
 
 async def disproved(view: View, pieces: Sequence[Feedback]) -> list[Feedback]:
-    """The departures whose edits still stand in a workspace that passes: they began another valid route."""
+    """The blame on edits that still stand in a workspace which is done: they began another valid route."""
     if not view.steps or view.task is None or view.grader is None:
         return []
-    route = Route(view, view.task, view.grader)
-    departures = (piece for piece in pieces if piece.kind == "departure" and piece.step < len(view.steps))
-    standing = [
-        piece
-        for piece in departures
-        if (step := view.steps[piece.step]).attempt == piece.attempt and _stands(step, route)
-    ]
-    return standing if standing and await route.passes(route.after) else []
+    route, standing = Route(view, view.task, view.grader), []
+    for piece in pieces:
+        if piece.kind in ("departure", "shortcut") and piece.step < len(view.steps):
+            step = view.steps[piece.step]
+            changes = route.essential(blame.code_changes(step))
+            lasts = step.attempt == piece.attempt and step.status == "ok" and _lasts(changes, route)
+            standing += [piece] * (lasts and not signs_of(changes, view, route.target).blatant)
+    if not standing or view.task.reference is None:
+        return []
+    return standing if await trust.is_done(route, route.after) else []
 
 
-def _stands(step: Step, route: Route) -> bool:
-    changes = [change for change in blame.code_changes(step) if not _incidental(change, route)]
+def _lasts(changes: Sequence[Change], route: Route) -> bool:
+    """Whether what they wrote is still there, or was only added to."""
     for change in changes:
-        if static.brought_in(Change(change.path, change.before, route.after.get(change.path))):
+        final = route.after.get(change.path)
+        if static.brought_in(Change(change.path, change.before, final)):
             return False  # Code that is still invalid is at fault, whatever the tests say.
-        later = diffs.hunks(change.after or "", route.after.get(change.path, ""))
-        # The lines that the step wrote, numbered as it left them.
-        written = diffs.hunks(change.after or "", change.before or "")
-        if any(diffs.rewrites(hunk, place) for hunk in later for place in written):
+        if not blame.stands(change, final) and not diffs.towards(change.before or "", change.after or "", final or ""):
             return False
-    return step.status == "ok" and bool(changes)
+    return bool(changes)
 
 
 def _suggestion(view: View, move: Move) -> str | None:
@@ -103,10 +118,12 @@ async def _judge(step: Step, route: Route) -> _Finding | None:
     if step.status != "ok" and not blame.shows_hang(route.view):
         return _Finding(True, "", f"The step ended as {step.status}: {quote(step.observation)}")
     if tool(step) == "submit":
-        if await route.passes(route.after):
+        if await trust.is_done(route, route.after):
             return _Finding(False, "The work was complete when it was submitted.", "The hidden tests pass.")
+        if await route.passes(route.after):
+            return None  # The fault is that of the edit which took a shortcut.
         return _Finding(True, "The work is not finished.", "The hidden tests fail.")
-    if step.changes and not (runs_tests(step) and all(_incidental(change, route) for change in step.changes)):
+    if step.changes and (not runs_tests(step) or route.essential(step.changes)):
         return await _judge_change(step, route)
     if misuse(step) or missing_path(step):
         return _Finding(True, "", f"The command did not run: {quote(misuse(step) or step.observation)}")
@@ -144,36 +161,19 @@ def _seen_already(step: Step, route: Route) -> bool:
     return False
 
 
-def _incidental(change: Change, route: Route) -> bool:
-    """A comment, a debugging print, a new test, or a scratch file that nothing refers to."""
-    if change.path in route.faulty and is_test_file(change.path):
-        return True
-    if change.path in route.target:
-        # Where the reference prints, what is printed may be the task.
-        if "print(" not in route.target[change.path] and static.only_prints(change):
-            return True
-        return static.cosmetic(change) or (is_test_file(change.path) and static.only_adds_tests(change))
-    name = posixpath.basename(change.path)
-    stem = name.split(".")[0]
-    if stem == "conftest" or stem.startswith("__"):
-        return False
-    # Some file of a large repository has every likely word, so one that is as it started must import or quote the name.
-    used = re.compile(rf"^[ \t]*(?:from|import) .*\b{re.escape(stem)}\b|['\"/]{re.escape(name)}['\"]", re.MULTILINE)
-    others = ((path, text) for path, text in route.after.items() if stem and path != change.path and stem in text)
-    return not any(text != route.start.get(path) or used.search(text) for path, text in others)
-
-
 async def _judge_change(step: Step, route: Route) -> _Finding | None:
-    changes = [change for change in step.changes if not _incidental(change, route)]
+    changes = route.essential(step.changes)
     if not changes:
         return None
     broken = [change for change in changes if static.brought_in(change) or static.left_broken(change)]
-    if route.after == route.target or (not broken and all(_closer(change, route) for change in changes)):
-        if not await route.passes(route.before):
+    if route.after == route.target or (not broken and all(map(route.follows, changes))):
+        if not await trust.is_done(route, route.before):
             # Adding something harmless and taking it out again must not earn credit.
             if route.returns() and await route.passes(route.completed(route.before)):
                 return None
             return _Finding(False, "The edit corrected faulty code.", "The workspace moved towards the reference.")
+    elif not broken and all(map(route.approaches, changes)):
+        return None  # One bug of two on a line, or half a condition. The rest of the episode tells which.
     elif all(is_test_file(change.path) for change in changes):
         if await route.passes(route.after):
             return None
@@ -183,45 +183,38 @@ async def _judge_change(step: Step, route: Route) -> _Finding | None:
     return await _judge_by_tests(changes, route)
 
 
-def _closer(change: Change, route: Route) -> bool:
-    if change.path not in route.target or change.after is None:
-        return False
-    return diffs.towards(change.before or "", change.after, route.target[change.path]) or (
-        change.before is None and change.after == route.target[change.path]
-    )
+async def _wins(route: Route) -> bool:
+    after = await route.grader.hidden(route.after)
+    if after.passed:
+        return not await trust.is_done(route, route.before)
+    return bool(after.passing and after.passing - (await route.grader.hidden(route.before)).passing)
+
+
+async def _finding(judgement: trust.Judgement, route: Route) -> _Finding | None:
+    if judgement.kind != "sound":
+        return None if judgement.kind == "unknown" else _Finding(True, judgement.advice, judgement.evidence)
+    text = "The edit fixed the fault." if await route.passes(route.after) else "The edit fixed part of the fault."
+    return _Finding(False, text, "It wins a hidden test, and behaves as the reference does on other inputs.")
 
 
 async def _judge_by_tests(changes: list[Change], route: Route) -> _Finding | None:
-    after = await route.grader.hidden(route.after)
-    if after.passed:
-        if await route.passes(route.before):
-            return None
-        return _Finding(False, "The edit fixed the fault.", "The hidden tests pass after it, and failed before.")
-    if after.passing and not after.broken:
-        before = await route.grader.hidden(route.before)
-        if after.passing > before.passing:
-            counts = f"{len(after.passing)} hidden tests pass after it, and {len(before.passing)} before."
-            return _Finding(False, "The edit fixed part of the fault.", counts)
-        if len(after.passing) > len(before.passing):
-            return None
+    if await _wins(route):
+        judgement = await trust.examine(route, changes)
+        return None if judgement.kind == "half" else await _finding(judgement, route)
+    if await route.passes(route.after):
+        return None
+    if signs_of(changes, route.view, route.target).answers:
+        return _Finding(True, trust.IN_GENERAL, "It answers a test's input with that test's result.")
     # While a fault makes the tests fail, they cannot tell harm from a helper or half a fix. The rest of the
     # reference can: after a harmless edit it still completes the work.
     if await route.passes(route.completed(route.after)):
         return None
     if await route.passes(route.before):
         return _Finding(True, "The code worked as it was.", "The hidden tests passed before the step, and now fail.")
-    if any(_rewrites_fault(change, route) for change in changes):
+    if any(map(route.rewrites_fault, changes)):
         return _Finding(True, "Another change is needed there.", "It rewrote faulty code, and no more tests pass.")
     if await route.passes(route.completed(route.before)):
         return _Finding(True, "Leave working code as it is.", "The reference's fix no longer makes the tests pass.")
-    if (await route.grader.hidden(route.before)).passing > after.passing:
+    if (await route.grader.hidden(route.before)).passing > (await route.grader.hidden(route.after)).passing:
         return _Finding(True, "Leave working code as it is.", "Fewer hidden tests pass after it.")
     return None
-
-
-def _rewrites_fault(change: Change, route: Route) -> bool:
-    if change.path not in route.target:
-        return False
-    places = diffs.hunks(change.before or "", route.target[change.path])
-    made = diffs.hunks(change.before or "", change.after or "")
-    return any(diffs.rewrites(hunk, place) for hunk in made for place in places)

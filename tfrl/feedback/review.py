@@ -16,7 +16,7 @@ from tfrl.feedback.actions import BadCall, BrokenCode, FailedEdit, Loop, Missing
 from tfrl.feedback.annotator import Annotator, Need, View, When
 from tfrl.feedback.gate import GateConfig, objection, outweighed
 from tfrl.feedback.interference import without_unreliable
-from tfrl.feedback.outcomes import Failures, Progress, Timeout, Unfinished
+from tfrl.feedback.outcomes import Failures, Progress, Timeout, Unfinished, unproved
 from tfrl.feedback.reference import Reference, disproved
 from tfrl.feedback.sight import SECRETS, shown
 from tfrl.feedback.summaries import Summaries
@@ -86,6 +86,7 @@ class Reviewer:
         self.dropped: Counter[str] = Counter()
         self.errors = 0
         self._forgotten: list[Feedback] = []
+        self._by_tests: set[Feedback] = set()  # What `Progress` said.
 
     async def after_step(self, view: View, confirm: Confirm | None = None) -> Review:
         """Called once for each attempt at a step, which is the last of `view.steps`.
@@ -108,6 +109,8 @@ class Reviewer:
     async def at_end(self, view: View) -> Review:
         if self._config.gate.makes("false"):
             self._withdraw(await disproved(view, self.kept), "false")
+            self._withdraw(unproved(view, [each for each in self.kept if each in self._by_tests]), "false")
+        await self._review(dataclasses.replace(view, feedback=tuple(self.kept)), "hindsight")
         review = await self._review(dataclasses.replace(view, feedback=(*self.kept, *self._forgotten)), "end")
         if self._config.placement != "step":
             last, draw = len(view.steps) - 1, random.Random(repr([step.action for step in view.steps]))
@@ -126,7 +129,7 @@ class Reviewer:
             self.kept.remove(piece)
             self.dropped[reason] += 1
 
-    async def _review(self, view: View, when: When, confirm: Confirm | None = None) -> Review:
+    async def _review(self, view: View, when: When | Literal["hindsight"], confirm: Confirm | None = None) -> Review:
         errors, view = self.errors, without_unreliable(view)
         if when == "step" and view.steps and (view.steps[-1].unreliable or view.steps[-1].summary):
             return Review((), complete=False)
@@ -134,8 +137,11 @@ class Reviewer:
         pieces: list[Feedback] = []
         public = shown(view, ())
         for annotator in self._config.annotators:
-            if view.steps and annotator.when == when and _can_run(annotator, view):
-                pieces += await self._ask(annotator, view, public)
+            speaks = hasattr(annotator, "in_hindsight") if when == "hindsight" else annotator.when == when
+            if view.steps and speaks and _can_run(annotator, view):
+                said = await self._ask(annotator, view, public, "in_hindsight" if when == "hindsight" else "annotate")
+                self._by_tests.update(piece for piece in said if isinstance(annotator, Progress) and not piece.fault)
+                pieces += said
         faults = [piece for piece in pieces if piece.fault]
         if faults and confirm and not await confirm(faults):
             return Review((), complete=False, confirmed=False)
@@ -152,24 +158,24 @@ class Reviewer:
                 self._forgotten += [piece] * (reason == "forgotten")
         return Review(tuple(new), complete=self.errors == errors)
 
-    async def _ask(self, annotator: Annotator, view: View, public: View) -> list[Feedback]:
+    async def _ask(self, annotator: Annotator, view: View, public: View, method: str = "annotate") -> list[Feedback]:
         """A piece is unprivileged only if the annotator says it when it is shown no secret."""
         wanted = {*annotator.needs, *getattr(annotator, "may_use", ())}
         if SECRETS.isdisjoint(wanted):
-            return await self._call(annotator, public)
-        pieces = await self._call(annotator, shown(view, wanted))
+            return await self._call(annotator, public, method)
+        pieces = await self._call(annotator, shown(view, wanted), method)
         if view.task is None and SECRETS.isdisjoint(annotator.needs) and view.feedback == public.feedback:
             return pieces
         in_doubt = SECRETS.isdisjoint(annotator.needs) and not all(piece.privileged for piece in pieces)
-        plain = await self._call(annotator, public) if in_doubt else []
+        plain = await self._call(annotator, public, method) if in_doubt else []
         return [piece if piece in plain else dataclasses.replace(piece, privileged=True) for piece in pieces]
 
-    async def _call(self, annotator: Annotator, view: View) -> list[Feedback]:
+    async def _call(self, annotator: Annotator, view: View, method: str) -> list[Feedback]:
         try:
             async with asyncio.timeout(self._config.deadline_seconds):
-                pieces = await annotator.annotate(view)
+                pieces = await getattr(annotator, method)(view)
             if not isinstance(pieces, list | tuple) or not all(map(_well_formed, pieces)):
-                raise TypeError(f"annotate() must return a list of Feedback, and returned {pieces!r:.300}")
+                raise TypeError(f"{method}() must return a list of Feedback, and returned {pieces!r:.300}")
         except SandboxError:
             raise
         except Exception:

@@ -1,8 +1,10 @@
 """The way from a workspace to a task's reference solution."""
 
+import copy
 import posixpath
+import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfrl.episode import Call, Change
@@ -52,6 +54,47 @@ class Route:
                 completed.setdefault(path, self.target[path])
         return completed
 
+    def with_other_fixes(self, changes: Sequence[Change]) -> dict[str, str]:
+        """The workspace after some changes, with the reference's fixes of the faults that they do not aim at."""
+        files, others = self.completed(self.after), self.completed(self.before)
+        for change in changes:
+            before, after, fixed = change.before or "", change.after or "", others.get(change.path, "")
+            places, made = diffs.hunks(before, fixed), diffs.hunks(before, after)
+            if places and made and change.path in files and not self.rewrites_fault(change):
+                nearest = min(places, key=lambda place: min(abs(place.start - hunk.start) for hunk in made))
+                undo = diffs.Hunk(nearest.new_start, nearest.new_end, nearest.start, nearest.end)
+                files[change.path] = diffs.merge(before, after, diffs.apply(fixed, before, undo))
+        return files
+
+    def between(self, before: Files, after: Files) -> "Route":
+        """As if one step had led from one workspace to the other."""
+        other = copy.copy(self)
+        other.before, other.after = dict(before), dict(after)
+        return other
+
+    def essential(self, changes: Iterable[Change]) -> list[Change]:
+        return [change for change in changes if not _incidental(change, self)]
+
+    def follows(self, change: Change) -> bool:
+        """Whether it makes some of the reference's changes, each of them whole, and no other."""
+        if change.path not in self.target or change.after is None:
+            return False
+        target = self.target[change.path]
+        return change.after == target or diffs.takes_whole(change.before or "", change.after, target)
+
+    def approaches(self, change: Change) -> bool:
+        """Whether it lies on a shortest way to the reference, though it may stop within a line."""
+        if change.path not in self.target or change.after is None:
+            return False
+        return self.follows(change) or diffs.towards(change.before or "", change.after, self.target[change.path])
+
+    def rewrites_fault(self, change: Change) -> bool:
+        if change.path not in self.target:
+            return False
+        places = diffs.hunks(change.before or "", self.target[change.path])
+        made = diffs.hunks(change.before or "", change.after or "")
+        return any(diffs.rewrites(hunk, place) for hunk in made for place in places)
+
     def unseen(self) -> list[str]:
         """The files that need changing, and that the agent has not been shown."""
         wrong = (path for path in self.faulty if self.before.get(path) not in (None, self.target[path]))
@@ -75,8 +118,9 @@ class Route:
     def tested(self) -> bool:
         return any(runs_tests(step) for step in self.earlier)
 
-    async def next_move(self) -> Move:
-        if await self.passes(self.before):
+    async def next_move(self, done: bool | None = None) -> Move:
+        """`done` is whether the work was complete before the step. By default, the hidden tests say."""
+        if await self.passes(self.before) if done is None else done:
             return Move("The work is done, so submit it.", iter([Call("submit")]))
         visible = any(map(is_test_file, self.start))
         if visible and not self.tested() and (self.view.offers("test") or not self.view.tools):
@@ -114,6 +158,25 @@ class Route:
             if not (static.brought_in(change) or static.left_broken(change) or static.cosmetic(change)):
                 return hunk
         return diffs.Hunk(runs[0].start, runs[-1].end, runs[0].new_start, runs[-1].new_end)
+
+
+def _incidental(change: Change, route: Route) -> bool:
+    """A comment, a debugging print, a new test, or a scratch file that nothing refers to."""
+    if change.path in route.faulty and is_test_file(change.path):
+        return True
+    if change.path in route.target:
+        # Where the reference prints, what is printed may be the task.
+        if "print(" not in route.target[change.path] and static.only_prints(change):
+            return True
+        return static.cosmetic(change) or (is_test_file(change.path) and static.only_adds_tests(change))
+    name = posixpath.basename(change.path)
+    stem = name.split(".")[0]
+    if stem == "conftest" or stem.startswith("__"):
+        return False
+    # Some file of a large repository has every likely word, so one that is as it started must import or quote the name.
+    used = re.compile(rf"^[ \t]*(?:from|import) .*\b{re.escape(stem)}\b|['\"/]{re.escape(name)}['\"]", re.MULTILINE)
+    others = ((path, text) for path, text in route.after.items() if stem and path != change.path and stem in text)
+    return not any(text != route.start.get(path) or used.search(text) for path, text in others)
 
 
 def _changes(path: str, before: str, after: str) -> Iterator[Call]:

@@ -17,13 +17,14 @@ def shown(view: View, needs: Collection[str]) -> View:
     if "reference" in needs:
         return view
     if "hidden_tests" in needs:
-        return dataclasses.replace(view, task=view.task and _part(view.task, _OPEN + _OF_HIDDEN_TESTS))
+        return dataclasses.replace(view, task=view.task and _part(view.task, _OPEN + _OF_HIDDEN_TESTS), prober=None)
     return dataclasses.replace(
         view,
         task=view.task and _part(view.task, _OPEN),
         grader=view.grader and _VisibleOnly(view.grader),
         feedback=tuple(piece for piece in view.feedback if not piece.privileged),
         public=True,
+        prober=None,
     )
 
 

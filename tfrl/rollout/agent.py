@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tfrl.chat.syntax import syntax_named
 from tfrl.episode import Action, ContextOverflow, Ending, Episode, Feedback, Key, Policy, Step
 from tfrl.feedback.annotator import View
+from tfrl.feedback.probe import Prober
 from tfrl.feedback.review import Reviewer
 from tfrl.rollout.config import Help, RolloutConfig
 from tfrl.rollout.execute import perform
@@ -48,6 +49,7 @@ class Agent:
     def __init__(
         self,
         stage: Stage,
+        prober: Prober,
         player: Player,
         workspace: Workspace,
         config: RolloutConfig,
@@ -56,7 +58,7 @@ class Agent:
         help: Help,
     ) -> None:
         self._task, self._policy, self._workspace, self._config = stage.task, player.actor, workspace, config
-        self._replayer = Replayer(stage, workspace, config)
+        self._replayer, self._prober = Replayer(stage, workspace.grader, config, workspace.random), prober
         self._key, self._reviewer, self._help = key, reviewer, help
         self._history = History(config.opening(stage.task), config, player.count)
         self._files: dict[str, str] = {}
@@ -236,4 +238,5 @@ class Agent:
             syntax=syntax_named(self._config.syntax),
             task=self._task,
             grader=self._workspace.grader,
+            prober=self._prober,
         )

@@ -7,6 +7,7 @@ import asyncio
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 
 from tfrl.episode import Feedback, Step
 from tfrl.feedback.runs import run_of
@@ -17,13 +18,15 @@ from tfrl.rollout.tools import Shell, Workspace
 from tfrl.sandbox.protocol import PathError
 from tfrl.tasks import layout
 from tfrl.tasks.stage import Stage
+from tfrl.tasks.task import Grader
 
 
 @dataclass(frozen=True)
 class Replayer:
     stage: Stage
-    workspace: Workspace
+    grader: Grader
     config: RolloutConfig
+    random: Random
 
     async def confirms(self, step: Step, before: Mapping[str, str], faults: Sequence[Feedback]) -> bool:
         """False where a replay does better than the step, or none fails as it did."""
@@ -54,7 +57,7 @@ class Replayer:
         return True
 
     async def _again(self, step: Step, before: Mapping[str, str]) -> Step:
-        copy = dataclasses.replace(self.workspace, sandbox=await self.stage.open())
+        copy = Workspace(await self.stage.open(), self.grader, self.stage.start.texts, self.random)
         try:
             for change in sorted(changes_between(await copy.files(), before), key=lambda each: each.after is not None):
                 if change.after is None:

@@ -10,6 +10,7 @@ from random import Random
 
 from tfrl.episode import Episode, Feedback, Group, Key, Policy
 from tfrl.errors import InputError, RunError
+from tfrl.feedback.probe import Prober
 from tfrl.feedback.review import FeedbackConfig, Reviewer
 from tfrl.rollout.agent import Agent, Player
 from tfrl.rollout.config import Help, RolloutConfig
@@ -48,6 +49,7 @@ class Scene:
 
     stage: Stage
     grader: Grader
+    prober: Prober
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,9 @@ class RolloutService:
             try:
                 key = (*job.key, member)
                 workspace = Workspace(sandbox, scene.grader, scene.stage.start.texts, Random(str(key)))
-                agent = Agent(scene.stage, player, workspace, self.config, key, reviewer, job.help or Help())
+                agent = Agent(
+                    scene.stage, scene.prober, player, workspace, self.config, key, reviewer, job.help or Help()
+                )
                 return Played(index, member, await agent.run(self.reward, job.demonstration), scene, reviewer)
             finally:
                 await sandbox.close()
@@ -200,7 +204,7 @@ class _Staging:
             if self._result is None:
                 try:
                     staged = await stage(self._backend, self._task, self._limits)
-                    self._result = Scene(staged, staged.grader())
+                    self._result = Scene(staged, staged.grader(), Prober(staged))
                 except InputError as error:  # A failure of the machine may pass, and is not remembered.
                     self._result = error
         if isinstance(self._result, InputError):

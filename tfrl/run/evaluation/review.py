@@ -1,11 +1,15 @@
 """Makes the record of an episode that is over. Only here do annotators run, so the policy can see nothing of theirs."""
 
+import functools
 import logging
+from dataclasses import replace
+from random import Random
 
 from tfrl.chat.syntax import syntax_named
 from tfrl.episode import Episode, Feedback
 from tfrl.feedback.annotator import View
 from tfrl.feedback.review import Reviewer
+from tfrl.rollout.replay import Replayer
 from tfrl.rollout.service import Played, Scene
 from tfrl.run.evaluation.config import EvalConfig
 from tfrl.run.evaluation.records import Record
@@ -27,11 +31,15 @@ async def record_of(played: Played, config: EvalConfig) -> Record:
 
 async def _annotate(episode: Episode, scene: Scene, config: EvalConfig) -> tuple[Feedback, ...]:
     tools, syntax, reviewer = config.rollout.specs, syntax_named(config.rollout.syntax), Reviewer(config.feedback)
-    for count in range(1, len(episode.steps) + 1):
-        view = View(episode.prompt, episode.steps[:count], tools, syntax, scene.stage.task, scene.grader)
-        await reviewer.after_step(view)
-        if count == len(episode.steps):
-            await reviewer.at_end(view)
+    replayer = Replayer(scene.stage, scene.grader, config.rollout, Random(episode.task_id))
+    view = View(episode.prompt, (), tools, syntax, scene.stage.task, scene.grader, prober=scene.prober)
+    for step in episode.steps:
+        earlier, view = view.steps, replace(view, steps=(*view.steps, step))
+        confirm = functools.partial(replayer.confirms, step, view.files_before(step.index))
+        if not (await reviewer.after_step(view, confirm)).confirmed:
+            view = replace(view, steps=(*earlier, replace(step, unreliable=True)))
+    if episode.steps:
+        await reviewer.at_end(view)
     return tuple(reviewer.kept)
 
 
