@@ -20,7 +20,7 @@ _CHECKER_NAME = re.compile(r"name-defined|is not defined|import-not-found|could 
 _CONFTEST = re.compile(r"^\w+ while loading conftest '(.+)'\.$", re.MULTILINE)
 _COUNTS = re.compile(
     r"^[= ]*((?:\d+ (?:(?:sub)?tests? )?(?:x?passed|x?failed|skipped|deselected|errors?|warnings?|rerun)(?:, )?)+)"
-    r"(?: in \d.*)?[= ]*$",
+    r"(?: in [\d.].*)?[= ]*$",
     re.MULTILINE,
 )
 _STOPPED = re.compile(r"stopping after|Interrupted|KeyboardInterrupt|prevented further|_pytest\.outcomes\.Exit")
