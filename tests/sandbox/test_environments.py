@@ -85,16 +85,13 @@ def test_submodules_and_subfolders_are_taken_at_their_commit(tmp_path):
 
 
 @once
-def test_times_do_not_show_which_python_file_was_patched(backend, tmp_path):
-    put(tmp_path, dict.fromkeys(("a/bug.py", "b/fine.py", "b/gone.py", "fast.c"), ""))
-    environment, times = Environment(folder=str(tmp_path)), "stat -c %y a a/bug.py b"
-    plain = start(backend, environment)
-    box = start(backend, environment, {"a/bug.py": b"1", "b/gone.py": None, "fast.c": b"1"})
-    assert box.bash(times) == plain.bash(times)
-    assert box.bash("find * -newer b/fine.py -type f").output == b"fast.c\n"
-    assert box.files() == {"a/bug.py": b"1", "b/fine.py": b"", "fast.c": b"1"}
-    plain.close()
-    box.close()
+def test_a_patched_source_is_newer_than_its_products_and_python_is_as_old_as_before(backend, tmp_path):
+    put(tmp_path, dict.fromkeys(("a/bug.py", "b/fine.py", "fast.c", "fast.o", "other.c"), ""))
+    os.utime(tmp_path / "fast.o", (10**9, 10**9))
+    environment, times = Environment(folder=str(tmp_path)), "stat -c %y a a/bug.py b fast.c"
+    assert start(backend, environment, {"a/bug.py": b"1"}).bash(times) == start(backend, environment).bash(times)
+    box = start(backend, environment, {"fast.c": b"1"})
+    assert box.bash("stat -c %Y fast.o; stat -c %y *.c */*.py | uniq | wc -l").output == b"1000000000\n1\n"
 
 
 @once

@@ -141,7 +141,8 @@ def test_rows_that_went_through_a_table_read_like_the_clean_file(tmp_path, form)
     assert read_tasks(tmp_path / "t") == read_tasks(tmp_path / "clean")
 
 
-def test_a_relative_folder_starts_from_the_task_file(tmp_path):
+def test_a_relative_folder_starts_from_the_task_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("TFRL_ALLOW_PATHS", "/opt")
     (tmp_path / "t").write_text(row(environment={"folder": "repo", "python": "env/python", "readable": ["/opt"]}))
     expected = Environment(folder=str(tmp_path / "repo"), python=str(tmp_path / "env/python"), readable=("/opt",))
     assert read_tasks(tmp_path / "t")[0].environment == expected

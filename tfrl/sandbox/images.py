@@ -1,20 +1,22 @@
 """Environments that name a container image."""
 
 import dataclasses
+import glob
 import os
 import posixpath
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tfrl.errors import InputError
-from tfrl.sandbox import portable, project, workspace
+from tfrl.sandbox import copies, portable, project, workspace
 from tfrl.sandbox.container import Container
 from tfrl.sandbox.engine import Engine, Image
 from tfrl.sandbox.interpreter import FIXED
 from tfrl.sandbox.isolation import FOLDERS
-from tfrl.sandbox.protocol import Environment, Limits, SandboxError
+from tfrl.sandbox.protocol import Environment, Limits, Result, SandboxError
 from tfrl.sandbox.scratch import Scratch
 from tfrl.sandbox.sites import Runner
 from tfrl.sandbox.template import Template
@@ -30,6 +32,23 @@ if [ -n "$2" ] && [ -d .git ] && command -v git >/dev/null; then
   git cat-file -e "$2^{{commit}}" || exit {_NO_COMMIT}
 fi
 command -v bash
+"""
+_ROOTS = (".", "src", "lib")
+# Prints the installed copies of its arguments, and their bytecode. `conda activate` would fail without its own.
+_COPIES = """
+{
+  find / -maxdepth 9 \\( -path /proc -o -path /sys -o -path /dev \\) -prune -o -name '*-packages' -type d -prune -print
+  printf '%s\\n' /usr/lib*/python*/*-packages /usr/local/lib*/python*/*-packages /opt/*/lib/python*/*-packages
+} 2>/dev/null | while read -r place; do
+  [ -d "$place/conda" ] || for folder in "$place" "$place"/*.egg; do
+    for name; do
+      [ -e "$folder/$name" ] && [ ! -L "$folder/$name" ] || continue
+      for path in "$folder/$name" "$folder/__pycache__/${name%.py}".*.pyc; do
+        [ -e "$path" ] && real=$(cd "${path%/*}" && pwd -P) && printf '%s\\t%s\\n' "$name" "$real/${path##*/}"
+      done
+    done
+  done
+done
 """
 
 
@@ -87,7 +106,22 @@ class Images:
         whole, root, lifted = (os.path.join(scratch.path, name) for name in ("whole", "template", "environments"))
         for path in (whole, root, lifted):
             os.mkdir(path)
-        site = self._visit(environment, whole)
+        covers: dict[str, tuple[str, str]] = {}  # By its path in the image: a copy on this machine, and its original.
+
+        def take(container: Container, run: Callable[..., Result], engine: Engine) -> None:
+            engine.ask("cp", f"{container.name}:{environment.folder}/.", whole, seconds=1800)
+            ours = _modules(whole)
+            for line in dict.fromkeys(os.fsdecode(run(_COPIES, *ours).output).splitlines()):
+                name, _, path = line.partition("\t")
+                closed = (posixpath.normpath(environment.folder), *_RESERVED)
+                if name in ours and path.startswith("/") and ":" not in path and not workspace.within(path, closed):
+                    covers[path] = (
+                        os.path.join(scratch.path, f"copy-{len(covers)}-{os.path.basename(path)}"),
+                        ours[name],
+                    )
+                    engine.ask("cp", f"{container.name}:{path}", covers[path][0], seconds=1800)
+
+        site = self._visit(environment, take)
         history = os.path.join(whole, ".git")
         if not os.path.isdir(history) or os.path.islink(history):  # Then the image holds one version only.
             environment = dataclasses.replace(environment, commit="")
@@ -99,15 +133,18 @@ class Images:
             os.makedirs(os.path.dirname(os.path.join(root, path)), exist_ok=True)
             os.symlink(f"{_LIFTED}/{number}", os.path.join(root, path))
         workspace.delete(whole)
+        mounts = _cover(covers, lifted, root, posixpath.normpath(environment.folder))
         return dataclasses.replace(
             site,
-            mounts={**site.mounts, f"{_LIFTED}:ro": lifted},
+            mounts={**site.mounts, **mounts, f"{_LIFTED}:ro": lifted},
             workspace=posixpath.normpath(environment.folder),
             template=Template(root),
             scratches=(*site.scratches, scratch),
         )
 
-    def _visit(self, environment: Environment, copy_to: str | None) -> ImageSite:
+    def _visit(
+        self, environment: Environment, take: Callable[[Container, Callable[..., Result], Engine], None] | None
+    ) -> ImageSite:
         """Starts the image to check what it holds, and perhaps to copy the project out of it."""
         _check_fields(environment)
         engine, image = self._find(environment.image)
@@ -118,11 +155,15 @@ class Images:
         for name in FOLDERS:
             os.mkdir(os.path.join(folder, name))
         container = outside.container(folder)
-        try:
-            job = {**outside.job(), **dataclasses.asdict(Limits()), "stdin": b""}
+
+        def run(script: str, *arguments: str) -> Result:
+            limits = Limits(cpu_seconds=120, wall_seconds=600, output_bytes=1 << 20)
+            job = {**outside.job(), **dataclasses.asdict(limits), "stdin": b""}
             job["environ"] = {**job["environ"], "HOME": "/tmp"}
-            job["argv"] = ["sh", "-c", _SURVEY, "sh", environment.folder, environment.commit]
-            result = container.launch(job).run()
+            return container.launch({**job, "argv": ["sh", "-c", script, "sh", *arguments]}).run()
+
+        try:
+            result = run(_SURVEY, environment.folder, environment.commit)
             if result.exit_status == _NO_FOLDER:
                 raise InputError(
                     f"environment.folder: the image {image.name} has no folder {environment.folder} that commands may "
@@ -132,8 +173,8 @@ class Images:
                 raise _missing_commit(environment)
             if result.output.endswith(b"sh: command not found\n") or result.exit_status == 126:
                 raise InputError(f"The image {image.name} has no `sh` that runs on this machine. Use another image.")
-            if copy_to:
-                engine.ask("cp", f"{container.name}:{environment.folder}/.", copy_to, seconds=1800)
+            if take:
+                take(container, run, engine)
         finally:
             container.stop()
             workspace.delete(folder)
@@ -164,6 +205,37 @@ class Images:
                 scratch = Scratch()
                 self._portable = scratch, portable.build(os.path.join(scratch.path, "python"))
             return self._portable
+
+
+def _modules(project: str) -> dict[str, str]:
+    """Each name that the project can be imported by, with its path in the project."""
+    roots = [root for root in _ROOTS if not os.path.islink(f"{project}/{root}")]
+    return {
+        name: posixpath.normpath(f"{root}/{name}") for root in roots for name in copies.modules(f"{project}/{root}")
+    }
+
+
+def _cover(found: dict[str, tuple[str, str]], lifted: str, template: str, inside: str) -> dict[str, str]:
+    """Makes the project's installed copies lead to the workspace. Returns the mounts that put them in the image."""
+    mounts, ours = {}, _modules(template)
+    local = [
+        (copy, path)
+        for place in copies.package_folders(glob.glob(f"{glob.escape(lifted)}/*"))
+        for name, path in ours.items()
+        for copy in copies.installed(place, [name])
+    ]
+    for target, (copy, path) in [*found.items(), *(("", pair) for pair in local)]:
+        if os.path.realpath(copy) != copy or not os.path.exists(copy):
+            continue
+        if copy.endswith((".pyc", ".egg")) and os.path.isfile(copy):
+            os.unlink(copy)
+            Path(copy).touch()
+        elif path in ours.values() and copies.resembles(f"{template}/{path}", copy):
+            copies.link_to_workspace(copy, f"{template}/{path}", f"{inside}/{path}")
+        else:
+            continue
+        mounts |= {f"{target}:ro": copy} if target else {}
+    return mounts
 
 
 def _check_fields(environment: Environment) -> None:

@@ -1,18 +1,16 @@
 """What a sandbox may see of the host: an interpreter, its packages, and the system's programs."""
 
 import glob
-import json
 import os
 import shlex
 import site
-import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfrl.errors import InputError
-from tfrl.sandbox import sealed
+from tfrl.sandbox import copies, sealed
+from tfrl.sandbox.pythons import base_parts, find_python, own_python
 from tfrl.sandbox.workspace import within
 
 # Not the whole of /usr, since containers keep checkouts in /usr/src, nor the whole of a prefix, which may be a
@@ -38,7 +36,6 @@ _NO_SETTINGS = {
     "NPM_CONFIG_GLOBALCONFIG": os.devnull,
     "SYSTEM_WGETRC": os.devnull,
 }
-_IN_PREFIX = ("bin", "lib", "lib64", "pyvenv.cfg")
 
 FIXED = {
     "USER": "agent",
@@ -53,13 +50,17 @@ FIXED = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 
-# Both scripts run in any version of Python. An editable install is an entry of `sys.path`, or a finder's mapping.
-_DESCRIBE = """
-import json, os, sys
-prefixes = [getattr(sys, name, sys.prefix) for name in ("prefix", "base_prefix", "base_exec_prefix", "real_prefix")]
+# Both scripts run in any version of Python. An editable install is a line of a `.pth` file, or a finder's mapping.
+IMPORT_PLACES = """
+import glob, json, os, sys
+places = sys.path[1:]
+for file in [file for place in places for file in glob.glob(os.path.join(place, "*.pth")) if os.access(file, os.R_OK)]:
+    lines = [line.strip() for line in open(file, "rb").read().decode("utf-8", "replace").splitlines()]
+    lines = [line for line in lines if line and not line.startswith(("#", "import ", "import\\t"))]
+    places += [os.path.normpath(os.path.join(os.path.dirname(file), line)) for line in lines]
 finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
-mapped = [os.path.dirname(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
-print("\\n" + json.dumps([sys.executable, prefixes, sys.path[1:] + mapped]))
+places += [os.path.dirname(path) for finder in finders for path in getattr(finder, "MAPPING", {}).values()]
+print("\\n" + json.dumps(places))
 """
 _REDIRECT = """
 def redirect(originals, roots, first):
@@ -77,35 +78,8 @@ redirect(%s, %s, %s)
 class Interpreter:
     readable: tuple[str, ...]  # None lies within another.
     environ: dict[str, str]
-    covered: tuple[str, ...] = ()  # Folders of other interpreters' packages, which may hold a copy of the project.
-
-
-@dataclass(frozen=True)
-class Description:
     executable: str
-    prefixes: list[str]
-    imports_from: list[str]
-
-
-def describe(python: str) -> Description:
-    """Asks an interpreter, or the one in a virtual environment, about itself. "" is the running one."""
-    if not python:
-        return Description(sys.executable, [sys.prefix, sys.base_prefix, sys.base_exec_prefix], [])
-    if seal := sealed.read(python):
-        if not os.path.exists(seal.base):
-            raise InputError(f"environment.python: {python} needs {seal.base}. Rebuild it with `tfrl autoinstall`.")
-        return Description(f"{python}/bin/python", [python, *describe(seal.base).prefixes], [])
-    program = python
-    if os.path.isdir(python):
-        program = f"{python}/bin/python3" if os.path.exists(f"{python}/bin/python3") else f"{python}/bin/python"
-    try:
-        return _ask(program)
-    except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it does not answer as Python does"
-        raise InputError(
-            f"environment.python: cannot run {program} ({cause}). Name an interpreter or a virtual environment, "
-            "such as one made by `python -m venv`."
-        ) from error
+    covered: tuple[str, ...] = ()  # Within `readable`, and yet closed, since they may hold a copy of the project.
 
 
 def find_interpreter(scratch: str, python: str = "", extra: Sequence[str] = ()) -> Interpreter:
@@ -113,13 +87,12 @@ def find_interpreter(scratch: str, python: str = "", extra: Sequence[str] = ()) 
 
     The paths in `extra` become readable too, and their `bin` folders go on the PATH.
     """
-    found = describe(python)
+    found = find_python(python) if python else own_python()
     executable = found.executable
     tools = [path if os.path.basename(path) == "bin" else os.path.join(path, "bin") for path in extra]
     folders = [os.path.dirname(executable), *filter(os.path.isdir, tools), "/usr/bin", "/bin"]
     paths = [*extra, *(path for pattern in _SYSTEM for path in glob.glob(pattern))]
-    paths += [os.path.join(prefix, name) for prefix in found.prefixes for name in _IN_PREFIX]
-    paths += [python] if sealed.read(python) else []  # It holds nothing else.
+    paths += found.parts
     if os.path.realpath(os.path.join(folders[0], "python")) != os.path.realpath(executable):
         shim = Path(scratch, "bin", "python")
         shim.parent.mkdir()
@@ -132,49 +105,42 @@ def find_interpreter(scratch: str, python: str = "", extra: Sequence[str] = ()) 
         paths.append(site.getusersitepackages())
         environ["PYTHONUSERBASE"] = site.getuserbase()
     if python:  # The warden runs on this one.
-        paths += [
-            os.path.join(prefix, name) for prefix in (sys.base_prefix, sys.base_exec_prefix) for name in _IN_PREFIX
-        ]
-        paths.append(os.path.join(sys.prefix, "pyvenv.cfg"))
+        paths += base_parts()
     for link in {executable, sys.executable}:
         paths.append(link)
         while os.path.islink(link):
             link = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(link)), os.readlink(link)))
             paths.append(link)
-    readable = outermost(paths)
-    return Interpreter(readable, environ, _other_packages(python, readable) if sealed.read(python) else ())
+    return Interpreter(outermost(paths), environ, executable)
 
 
-def redirect_imports(interpreter: Interpreter, python: str, folder: str, template: str) -> str:
-    """A `sitecustomize`, for a folder beside the workspace, that imports the project from it and not from `folder`."""
-    if seal := sealed.read(python):
-        return _REDIRECT % ([], ascii(list(seal.roots)), False)
-    places = describe(python or sys.executable).imports_from
-    originals = [path for path in places if within(os.path.realpath(path), [folder])]
-    originals = [path for path in originals if not within(os.path.realpath(path), interpreter.readable)]
-    roots = [os.path.relpath(os.path.realpath(path), folder) for path in originals]
-    roots = list(dict.fromkeys(roots)) or ["src" if os.path.isdir(os.path.join(template, "src")) else "."]
+def keep_to_workspace(
+    interpreter: Interpreter, python: str, places: Sequence[str], folder: str, template: str
+) -> tuple[str, tuple[str, ...]]:
+    """Returns a `sitecustomize`, for a folder beside the workspace, that imports the project from there and not from
+    `folder`, and the paths that hold other copies of it. `places` are where the interpreter imports from."""
+    readable, seal = interpreter.readable, sealed.read(python)
+    originals = [path for path in dict.fromkeys(places) if within(os.path.realpath(path), [folder])]
+    originals = [path for path in originals if not within(os.path.realpath(path), readable)]
+    roots = list(seal.roots if seal else dict.fromkeys(os.path.relpath(os.path.realpath(p), folder) for p in originals))
+    if not (roots or seal):
+        roots = ["src" if os.path.isdir(os.path.join(template, "src")) else "."]
+    ours = {name: f"{template}/{root}/{name}" for root in roots for name in copies.modules(f"{template}/{root}")}
+    names, folders = list(ours), copies.package_folders(readable)
+    used = [os.path.realpath(path) for path in places]
+    own = [path for path in folders if (within(path, [os.path.realpath(python)]) if seal else path in used)]
+    others = [path for path in folders if path not in own]
+    if seal:  # Its tests were verified with its packages first, so a name alone proves nothing.
+        alike = [(path, name) for path in own for name in names if os.path.exists(f"{path}/{name}")]
+        alike = [(path, name) for path, name in alike if copies.resembles(ours[name], f"{path}/{name}")]
+        shadowed = [copy for path, name in alike for copy in copies.installed(path, [name])]
+        closed = others
+    else:  # Its commands may use the other interpreters too.
+        shadowed = [copy for path in folders for copy in copies.installed(path, names)]
+        closed = [copy for path in others for copy in copies.vendored(path, names)]
     # Last, as an editable install has it, the workspace shadows no package. It must shadow a copy of the project.
-    names = {name for root in roots for name in _modules(os.path.join(template, root))} - {"tests", "test", "setup.py"}
-    first = any(names & _modules(place) for place in places if place.endswith("-packages"))
-    return _REDIRECT % (ascii(originals), ascii(roots), first)
-
-
-def _other_packages(venv: str, readable: Sequence[str]) -> tuple[str, ...]:
-    libraries = [path for path in readable if os.path.realpath(path) == path and not within(path, [venv])]
-    found = (place for path in libraries for place in glob.glob(f"{glob.escape(path)}/python*/*-packages"))
-    return tuple(sorted({os.path.realpath(place) for place in found if within(os.path.realpath(place), libraries)}))
-
-
-def _ask(program: str) -> Description:
-    command = [program, "-E", "-s", "-B", "-c", _DESCRIBE]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", timeout=60, check=True)
-    return Description(*json.loads(done.stdout.splitlines()[-1]))
-
-
-def _modules(folder: str) -> set[str]:
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    return {name for name in names if name.endswith(".py") or os.path.exists(f"{folder}/{name}/__init__.py")}
+    customizer = _REDIRECT % (ascii(originals), ascii(roots), bool(shadowed))
+    return customizer, tuple(copies.visible([*shadowed, *closed, *copies.bundled(readable, names)], readable))
 
 
 def outermost(paths: Iterable[str]) -> tuple[str, ...]:

@@ -21,6 +21,8 @@ class Plan:
     wrapper: tuple[str, ...] = ()
     landlock_abi: int = 0
     pins: tuple[str, ...] = ()  # Mount points in `FOLDERS`, as host paths. To remove one undoes its mount.
+    readable: tuple[str, ...] = ()  # For Landlock, ...
+    listable: tuple[str, ...] = ()  # ... with the folders in and below which only names can be read.
 
 
 class Isolation(Protocol):
@@ -30,8 +32,7 @@ class Isolation(Protocol):
     def plan(self, folder: str, readable: Sequence[str], covered: Sequence[str] = (), online: bool = False) -> Plan:
         """`folder` holds the sandbox's `FOLDERS`, and a readable path in it appears beside them.
 
-        Where folders can be mounted, those in `covered` look empty. Raises `SandboxError` if the machine lacks
-        something.
+        The paths in `covered` cannot be read. Raises `SandboxError` if the machine lacks something.
         """
         ...
 
@@ -66,8 +67,8 @@ class Bubblewrap:
             real = os.path.realpath(path)
             wrapper += ["--ro-bind" if real == path or path in pins else "--symlink", real, path.removeprefix(folder)]
         for path in covered:
-            wrapper += ["--tmpfs", path]
-        for path in (*ways, *covered, "/proc", "/dev", "/"):
+            wrapper += ["--tmpfs", path] if os.path.isdir(path) else ["--ro-bind", os.devnull, path]
+        for path in (*ways, *filter(os.path.isdir, covered), "/proc", "/dev", "/"):
             wrapper += ["--remount-ro", path]
         return Plan("namespaces", writable, (*wrapper, "--"), pins=tuple(pins.values()))
 
@@ -84,7 +85,9 @@ class Landlock:
             abi = kernel.landlock_abi()
         except OSError as error:
             raise SandboxError(f"the kernel does not offer Landlock ({error.strerror})") from error
-        return Plan("landlock", _in_place(folder), landlock_abi=min(abi, self.newest_abi))
+        whole, split = _around(readable, covered)
+        listable = tuple(path for path in split if path.endswith("-packages") or os.path.exists(f"{path}/os.py"))
+        return Plan("landlock", _in_place(folder), (), min(abi, self.newest_abi), readable=whole, listable=listable)
 
 
 class Unisolated:
@@ -94,6 +97,22 @@ class Unisolated:
 
     def plan(self, folder: str, readable: Sequence[str], covered: Sequence[str] = (), online: bool = False) -> Plan:
         return Plan("none", _in_place(folder))
+
+
+def _around(readable: Sequence[str], covered: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    """Landlock opens only whole trees. Returns those that hold nothing covered, and the folders that were split."""
+    if not covered:
+        return tuple(readable), []
+    closed = set(covered)
+    ways = {path[:end] for path in closed for end, letter in enumerate(path) if letter == "/"}
+    whole, split, pending = [], [], list(dict.fromkeys(map(os.path.realpath, readable)))
+    while pending:
+        if (path := pending.pop()) in ways:
+            split.append(path)
+            pending += [entry.path for entry in os.scandir(path) if not entry.is_symlink()]
+        elif path not in closed:
+            whole.append(path)
+    return tuple(whole), split
 
 
 def _in_place(folder: str) -> tuple[str, ...]:

@@ -57,7 +57,7 @@ class LocalBackend:
         images = Images([Engine(name) for name in engines])
         source = projects or Checkouts()
         self._checks: Once[Environment, None] = Once(
-            lambda wanted: images.check(wanted) if wanted.image else check_host(wanted, source), _CHECKS
+            lambda wanted: images.check(wanted) if wanted.image else check_host(isolation, wanted, source), _CHECKS
         )
         self._sites: Once[Environment, Site] = Once(
             lambda wanted: images.site(wanted) if wanted.image else host_site(isolation, wanted, source), _TEMPLATES
@@ -149,18 +149,7 @@ class LocalSandbox:
             self._launches.discard(launch)
 
     async def start(self, files: Mapping[str, bytes | None]) -> None:
-        def fill() -> None:
-            self._copy.fill()
-            # Removals come first, since a folder may take the place of a file.
-            for path in (path for path, content in files.items() if content is None):
-                workspace.remove(self._root, path)
-            for path, content in files.items():
-                if content is not None:
-                    workspace.write(self._root, path, content)
-            # New times would point at a bug that was patched in. Other files keep them, since builds go by times.
-            self._copy.backdate(path for path in files if path.endswith(".py"))
-
-        await self._do(fill)
+        await self._do(lambda: self._copy.fill(files))
 
     async def read(self, path: str) -> bytes:
         return await self._do(lambda: workspace.read(self._root, path, self._limits), FileNotFoundError)

@@ -21,6 +21,8 @@ _LITTER = re.compile(
 )
 # ... nor these, where the folder has moved on from the commit.
 _STALE = re.compile(r"(\.(orig|rej|patch|diff|bak|sw[op]|bundle|pack|class|log)|~)$")
+# ... nor these, from someone's own checkout.
+_PRIVATE = re.compile(r"\.env\..*|.*\.env|\.(envrc|netrc|pypirc|npmrc|git-credentials|direnv)")
 # These are build products, whether or not the project ignores them.
 _PRODUCT = re.compile(r"\.(egg|dist)-info/|\.so(\.\d+)*$|(^|/)_version\.py$|(^|/)node_modules/")
 # The author or subject of a commit that an image's build made on top of the project's own.
@@ -70,6 +72,8 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
             return True
         if _holds(folder, path, "HEAD", "objects", "refs"):  # A repository under another name.
             return True
+        if tracked and not set_up and _PRIVATE.fullmatch(name):
+            return True
         if "node_modules/" in path:
             return name == ".cache"
         return bool(_LITTER.search(path) or (changed and (name in changed or _STALE.search(name))))
@@ -89,11 +93,11 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
                 shutil.copy2(entry.path, new, follow_symlinks=False)
 
     copy("")
-    if changed:  # Their times would show which files a later commit touched.
-        now = time.time()
-        for path in tracked:
-            if os.path.lexists(new := os.path.join(target, path)):
-                os.utime(new, (now, now), follow_symlinks=False)
+    if changed or not set_up:  # Their times would show which files a later commit or an edit touched.
+        present = [new for path in tracked if os.path.lexists(new := os.path.join(target, path))]
+        age = time.time_ns() if changed else max((os.lstat(new).st_mtime_ns for new in present), default=0)
+        for new in present:
+            os.utime(new, ns=(age, age), follow_symlinks=False)
     return environments
 
 

@@ -23,9 +23,9 @@ def read(venv: str) -> Seal | None:
     try:
         lines = Path(venv, "pyvenv.cfg").read_text(errors="replace").splitlines() if venv else []
         base, roots = json.loads(next(line for line in lines if line.startswith(_KEY)).partition("=")[2])
-    except (OSError, ValueError, StopIteration):
+        return Seal(str(base), tuple(map(str, roots)))
+    except (OSError, ValueError, TypeError, StopIteration):
         return None
-    return Seal(base, tuple(roots))
 
 
 def make(filled: str, venv: str, base: str, version: str, roots: Sequence[str]) -> None:

@@ -1,18 +1,20 @@
 """An environment made ready on this machine: a template for its workspaces, and a way to run commands in them."""
 
+import dataclasses
+import json
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from tfrl.errors import InputError
-from tfrl.sandbox import project
-from tfrl.sandbox.interpreter import Interpreter, describe, find_interpreter, outermost, redirect_imports
-from tfrl.sandbox.isolation import Isolation
+from tfrl.sandbox import project, sealed
+from tfrl.sandbox.interpreter import IMPORT_PLACES, Interpreter, find_interpreter, keep_to_workspace, outermost
+from tfrl.sandbox.isolation import FOLDERS, Isolation
 from tfrl.sandbox.launch import Launch
-from tfrl.sandbox.protocol import Access, Environment, Result
+from tfrl.sandbox.protocol import Access, Environment, Limits, Result
+from tfrl.sandbox.pythons import not_python, on_path
 from tfrl.sandbox.scratch import Scratch
 from tfrl.sandbox.template import Template
 from tfrl.sandbox.workspace import within
@@ -75,7 +77,8 @@ class HostSite:
         job = {
             "environ": environ,
             "writable": list(plan.writable),
-            "readable": readable,
+            "readable": list(plan.readable),
+            "listable": list(plan.listable),
             "hidden": folder,  # What is left of a host path reads /workspace or /tmp.
             "isolation": plan.isolation,
             "landlock_abi": plan.landlock_abi,
@@ -121,22 +124,17 @@ class Checkouts:
         project.export(folder, environment.commit, target, set_up=False)
 
 
-def check_host(environment: Environment, projects: Projects) -> None:
+def check_host(isolation: Isolation, environment: Environment, projects: Projects) -> None:
     """Raises `InputError` unless this machine has what an environment without an image names."""
-    projects.check(environment)
-    folder = _absolute(environment.folder)
-    for path in map(_absolute, environment.readable):
-        if not os.path.exists(path):
-            raise InputError(f"environment.readable: there is no {path!r}. Install it, or take it off the list.")
-        if folder and within(os.path.realpath(folder), [os.path.realpath(path).rstrip("/")]):
-            raise InputError(f"environment.readable: {path} would show {folder} and its history. Name a narrower path.")
-    describe(_program(environment.python))
+    _check_paths(environment, projects)
+    if environment.python:
+        _survey(isolation, environment, Scratch())
 
 
 def host_site(isolation: Isolation, environment: Environment, projects: Projects) -> HostSite:
-    check_host(environment, projects)
-    scratch, python = Scratch(), _program(environment.python)
-    interpreter = find_interpreter(scratch.path, python, [_absolute(path) for path in environment.readable])
+    _check_paths(environment, projects)
+    scratch = Scratch()
+    interpreter, places = _survey(isolation, environment, scratch)
     if not environment.folder:
         return HostSite(isolation, interpreter, None, scratch)
     folder, root = os.path.realpath(_absolute(environment.folder)), os.path.join(scratch.path, "template")
@@ -145,9 +143,37 @@ def host_site(isolation: Isolation, environment: Environment, projects: Projects
             raise InputError(f"environment.folder: every command can read {path}. Move {folder} out of it.")
     os.mkdir(root)
     projects.export(environment, root)
-    return HostSite(
-        isolation, interpreter, Template(root), scratch, redirect_imports(interpreter, python, folder, root)
-    )
+    customizer, covered = keep_to_workspace(interpreter, _program(environment.python), places, folder, root)
+    return HostSite(isolation, dataclasses.replace(interpreter, covered=covered), Template(root), scratch, customizer)
+
+
+def _check_paths(environment: Environment, projects: Projects) -> None:
+    projects.check(environment)
+    folder = _absolute(environment.folder)
+    for path in map(_absolute, environment.readable):
+        if not os.path.exists(path):
+            raise InputError(f"environment.readable: there is no {path!r}. Install it, or take it off the list.")
+        if folder and within(os.path.realpath(folder), [os.path.realpath(path).rstrip("/")]):
+            raise InputError(f"environment.readable: {path} would show {folder} and its history. Name a narrower path.")
+
+
+def _survey(isolation: Isolation, environment: Environment, scratch: Scratch) -> tuple[Interpreter, list[str]]:
+    """The interpreter, and where it imports from. It is asked in a sandbox, and its answer opens no path."""
+    python, folder = _program(environment.python), os.path.join(scratch.path, "survey")
+    interpreter = find_interpreter(scratch.path, python, [_absolute(path) for path in environment.readable])
+    if sealed.read(python):
+        return interpreter, []
+    for name in FOLDERS:
+        os.makedirs(os.path.join(folder, name))
+    runner = HostSite(isolation, interpreter).runner(folder)
+    job = {**runner.job, **vars(Limits(output_bytes=1 << 20)), "stdin": b""}
+    result = runner.launch({**job, "argv": [interpreter.executable, "-c", IMPORT_PLACES]}).run()
+    try:
+        places = [str(place) for place in json.loads(result.output.splitlines()[-1])]
+    except (ValueError, IndexError, TypeError, RecursionError):
+        said = " ".join(result.output.decode(errors="replace").split())[-200:]
+        raise not_python(interpreter.executable, "it does not answer as Python does" + (said and f": {said}")) from None
+    return interpreter, [place for place in places if os.path.isabs(place) and "\0" not in place]
 
 
 def _absolute(path: str) -> str:
@@ -156,4 +182,6 @@ def _absolute(path: str) -> str:
 
 def _program(name: str) -> str:
     """A bare name, such as python3.9, is looked up on the PATH."""
-    return _absolute((shutil.which(name) if name and not os.path.exists(name) else None) or name)
+    if not name or "/" in name:
+        return _absolute(name)
+    return on_path(name) or _absolute(name)

@@ -2,21 +2,31 @@
 
 An entry counts as untouched while its inode and change time are those that it had when it was copied. No command can
 set a change time, and none runs while the host looks.
+
+A task's own files are written in the same pass as the others, so that no time, inode or order shows which they are.
 """
 
-import contextlib
+import io
 import mmap
 import os
 import stat
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from tfrl.sandbox import workspace
 from tfrl.sandbox.protocol import VENV, Limits
-from tfrl.sandbox.warden.walk import Cursor, charge
+from tfrl.sandbox.warden.walk import FOLDER, Cursor, charge
 
 _TICK_SECONDS = 0.05  # Longer than a tick of the kernel's clock.
+
+
+class Entry(NamedTuple):
+    mode: int
+    modified: int  # In nanoseconds.
+    origin: os.stat_result | bytes | None  # The template's entry, or else a file's content.
 
 
 class Template:
@@ -24,12 +34,17 @@ class Template:
 
     def __init__(self, root: str) -> None:
         self.root, self.size = root, 0
-        self.paths: list[str] = []  # A folder comes before its entries.
+        self.entries: dict[str, Entry] = {}  # A folder comes before its entries.
         with Cursor(root) as cursor:
             for event, name, status in cursor.walk():
                 if event != "leave":
-                    self.paths.append("/".join([*cursor.names, name]))
+                    self.entries["/".join([*cursor.names, name])] = Entry(status.st_mode, status.st_mtime_ns, status)
                     self.size += charge(status)
+        ages = Counter(entry.modified for entry in self.entries.values() if stat.S_ISREG(entry.mode))
+        self.usual_age = max(ages, key=ages.__getitem__, default=time.time_ns())
+        for path, entry in self.entries.items():  # So that a folder which a task adds is like the others.
+            if stat.S_ISDIR(entry.mode):
+                self.entries[path] = entry._replace(modified=self.usual_age)
         self.times_show_writes = _times_show_writes(os.path.dirname(root))
         self._files: tuple[int, dict[str, bytes]] = (-1, {})
 
@@ -47,20 +62,24 @@ class Copy:
 
     def __init__(self, root: str, template: Template | None) -> None:
         self._root, self._template = root, template
+        self._entries: dict[str, Entry] = {}  # The start.
+        self._own: dict[str, bytes] = {}  # Its files that are not the template's.
         self._stamps: dict[str, tuple[int, int]] = {}
 
-    def fill(self) -> None:
+    def fill(self, files: Mapping[str, bytes | None] | None = None) -> None:
+        """With `files` over the template. `None` removes a file. Raises `PathError`."""
+        # Removals come first, since a folder may take the place of a file.
+        changes = dict(sorted((files or {}).items(), key=lambda change: change[1] is not None))
         if self._template:
-            workspace.copy(self._template.root, self._root)
-            self._stamp(self._template.paths)
-
-    def backdate(self, paths: Iterable[str]) -> None:
-        """Gives entries, and the folders above them, the times that they have in the template."""
-        if self._template:
-            for path in _with_parents(paths) & self._stamps.keys():
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    old = os.lstat(f"{self._template.root}/{path}")
-                    os.utime(f"{self._root}/{path}", ns=(old.st_atime_ns, old.st_mtime_ns), follow_symlinks=False)
+            self._entries, changes = _merged(self._template, changes)
+            self._own = {path: one.origin for path, one in self._entries.items() if isinstance(one.origin, bytes)}
+            self._write(self._entries)
+            self._stamp(self._entries)
+        for path, content in changes.items():
+            if content is None:
+                workspace.remove(self._root, path)
+            else:
+                workspace.write(self._root, path, content)
 
     def files(self, limits: Limits) -> dict[str, bytes]:
         untouched = self._untouched()
@@ -68,12 +87,13 @@ class Copy:
         def may_grow(path: str) -> bool:
             """Not one that was too large from the start, which would seem new."""
             template = self._template
-            return not template or path in template.files(limits.file_bytes) or path not in template.paths
+            return not template or path in template.files(limits.file_bytes) or path not in template.entries
 
-        found = workspace.files(self._root, limits, lambda path: path == VENV or path in untouched, may_grow)
+        shared = untouched - _with_parents(self._own)
+        found = workspace.files(self._root, limits, lambda path: path == VENV or path in shared, may_grow)
         if not self._template:
             return found
-        found |= {path: data for path, data in self._template.files(limits.file_bytes).items() if path in untouched}
+        found |= {path: data for path, data in self._template.files(limits.file_bytes).items() if path in shared}
         return dict(sorted(found.items()))
 
     def save(self, target: str) -> frozenset[str]:
@@ -87,23 +107,51 @@ class Copy:
         missing: list[str] = []
         if self._template:
             wanted = set(tops)
-            for path in self._template.paths:
+            for path in self._entries:
                 if _parent(path) in wanted:
                     wanted.add(path)
             kept = wanted & self._untouched()
-            missing = [path for path in self._template.paths if path in wanted and path not in kept]
+            missing = [path for path in self._entries if path in wanted and path not in kept]
         workspace.clear(self._root, kept.__contains__ if kept else None)
-        if self._template and missing:
-            workspace.copy(self._template.root, self._root, _outside(missing))
+        self._write(sorted(_with_parents(missing), key=_order))
         workspace.copy(saved, self._root)
         self._stamp(missing)
+
+    def _write(self, paths: Collection[str]) -> None:
+        """Makes entries of the start. Folders may be there already, and no link is."""
+        if not (self._template and paths):
+            return
+        old, new = os.open(self._template.root, FOLDER), os.open(self._root, FOLDER)
+        try:
+            for path in paths:
+                mode, _, origin = self._entries[path]
+                if stat.S_ISDIR(mode):
+                    try:
+                        os.mkdir(path, 0o700, dir_fd=new)
+                    except FileExistsError:
+                        os.chmod(path, 0o700, dir_fd=new)
+                elif isinstance(origin, bytes):
+                    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=new), "wb") as file:
+                        file.write(origin)
+                elif stat.S_ISLNK(mode):
+                    os.symlink(os.readlink(path, dir_fd=old), path, dir_fd=new)
+                elif origin:
+                    workspace.copy_file(old, new, path, origin)
+            for path in reversed(list(paths)):
+                mode, modified, _ = self._entries[path]
+                if not stat.S_ISLNK(mode):
+                    os.chmod(path, mode & 0o777, dir_fd=new)
+                    os.utime(path, ns=(modified, modified), dir_fd=new)
+        finally:
+            os.close(old)
+            os.close(new)
 
     def _untouched(self) -> set[str]:
         """The entries that are as in the template, with all that lies below them."""
         if not self._template:
             return set()
         same, folders, differing = set(), {""}, []
-        for path in self._template.paths:
+        for path in self._entries:
             if _parent(path) not in folders:  # The way to it may lead through a link.
                 continue
             try:
@@ -116,7 +164,7 @@ class Copy:
             if self._stamps.get(path) == (status.st_ino, status.st_ctime_ns) and (
                 self._template.times_show_writes
                 or not stat.S_ISREG(status.st_mode)
-                or _equal(f"{self._root}/{path}", f"{self._template.root}/{path}")
+                or _equal(f"{self._root}/{path}", self._own.get(path, f"{self._template.root}/{path}"))
             ):
                 same.add(path)
             else:
@@ -139,6 +187,46 @@ class Copy:
         self._stamps |= {path: stamp for path, stamp in stamps.items() if stamp[1] < now}
 
 
+def _merged(
+    template: Template, changes: Mapping[str, bytes | None]
+) -> tuple[dict[str, Entry], dict[str, bytes | None]]:
+    """The entries of the start, and the changes that are left since they name no plain file."""
+    if not changes:
+        return template.entries, {}
+    entries, left = dict(template.entries), {}
+    for given, content in changes.items():
+        path = os.path.normpath(given)
+        above = _with_parents([_parent(path)]) if not workspace.fault(given) else None
+        old = entries.get(path)
+        if (
+            above is None
+            or (old and not stat.S_ISREG(old.mode))
+            or any(not stat.S_ISDIR(entries[folder].mode) for folder in above & entries.keys())
+        ):
+            left[given] = content
+        elif content is None:
+            entries.pop(path, None)
+        else:
+            folder = Entry(stat.S_IFDIR | 0o755, template.usual_age, None)
+            entries |= dict.fromkeys(above - entries.keys(), folder)
+            entries[path] = (old or Entry(stat.S_IFREG | 0o644, template.usual_age, None))._replace(origin=content)
+    # Builds go by times, so a changed source must be newer than its products. So then are all that are like it.
+    sources = [path for path, entry in entries.items() if isinstance(entry.origin, bytes) and not path.endswith(".py")]
+    if sources:
+        now, kinds = time.time_ns(), {".py", *(os.path.splitext(path)[1] for path in sources)} - {""}
+        ages = {entries[path].modified for path in sources}
+        for path, entry in entries.items():
+            if stat.S_ISDIR(entry.mode) or entry.modified in ages or os.path.splitext(path)[1] in kinds:
+                entries[path] = entry._replace(modified=now)
+    if entries.keys() - template.entries.keys():
+        entries = {path: entries[path] for path in sorted(entries, key=_order)}
+    return entries, left
+
+
+def _order(path: str) -> list[str]:
+    return path.split("/")
+
+
 def _parent(path: str) -> str:
     return path.rpartition("/")[0]
 
@@ -152,14 +240,10 @@ def _with_parents(paths: Iterable[str]) -> set[str]:
     return found
 
 
-def _outside(paths: Iterable[str]) -> Callable[[str], bool]:
-    inside = _with_parents(paths)
-    return lambda path: path not in inside
-
-
-def _equal(first: str, second: str) -> bool:
+def _equal(first: str, second: str | bytes) -> bool:
+    """`second` is a path or a content."""
     try:
-        with open(first, "rb") as one, open(second, "rb") as other:
+        with open(first, "rb") as one, io.BytesIO(second) if isinstance(second, bytes) else open(second, "rb") as other:
             while (chunk := one.read(1 << 20)) == other.read(1 << 20):
                 if not chunk:
                     return True

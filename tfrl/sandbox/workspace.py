@@ -60,7 +60,7 @@ def files(root: str, limits: Limits, skip: Skip = None, may_grow: Skip = None) -
         for _, name, status in _walk(cursor, skip):
             if not stat.S_ISREG(status.st_mode) or len(cursor.names) >= _MAX_PATH:
                 continue
-            if _fault(path := "/".join([*cursor.names, name])):
+            if fault(path := "/".join([*cursor.names, name])):
                 continue
             grown = limits.file_bytes < status.st_size <= _GROWTH * limits.file_bytes and may_grow and may_grow(path)
             if status.st_size <= room and (grown or status.st_size <= limits.file_bytes):
@@ -95,7 +95,7 @@ def copy(source: str, target: str, skip: Skip = None) -> None:
                 if status.st_nlink > 1 and os.path.exists(first):
                     os.link(first, name, dst_dir_fd=new.fd)
                 else:
-                    _copy_file(old.fd, new.fd, name, status)
+                    copy_file(old.fd, new.fd, name, status)
                     if status.st_nlink > 1:
                         os.link(name, first, src_dir_fd=new.fd)
             elif stat.S_ISFIFO(status.st_mode):
@@ -132,7 +132,7 @@ def _walk(cursor: Cursor, skip: Skip) -> Iterator[tuple[str, str, os.stat_result
     return cursor.walk(lambda name: len(cursor.names) < _MAX_PATH and skip("/".join([*cursor.names, name])))
 
 
-def _fault(path: str) -> str:
+def fault(path: str) -> str:
     try:
         encoded = path.encode()
     except UnicodeEncodeError:
@@ -149,8 +149,8 @@ def _fault(path: str) -> str:
 @contextlib.contextmanager
 def _locate(root: str, path: str, create: bool = False) -> Iterator[tuple[int, str, os.stat_result | None]]:
     """Yields a regular file's folder and name, and its status if it exists."""
-    if fault := _fault(path):
-        raise PathError(f"{path[:200]!r} {fault}.")
+    if why := fault(path):
+        raise PathError(f"{path[:200]!r} {why}.")
     *folders, name = os.path.normpath(path).split("/")
     with Cursor(root) as cursor:
         try:
@@ -183,7 +183,7 @@ def _open(folder: int, name: str, status: os.stat_result) -> int:
     return fd
 
 
-def _copy_file(source: int, target: int, name: str, status: os.stat_result) -> None:
+def copy_file(source: int, target: int, name: str, status: os.stat_result) -> None:
     old = _open(source, name, status)
     try:
         new = os.open(name, _CREATE, 0o600, dir_fd=target)

@@ -14,6 +14,7 @@ from tfrl.errors import InputError
 from tfrl.tasks import heldout
 from tfrl.tasks.formats import evalplus, humaneval, mbpp, own, swe
 from tfrl.tasks.formats.rows import read_rows
+from tfrl.tasks.host_paths import check_paths
 from tfrl.tasks.task import Split, Task
 from tfrl.tasks.validate import check_task
 
@@ -96,4 +97,5 @@ def _anchored(task: Task, folder: Path) -> Task:
     python = anchor(environment.python) if "/" in environment.python else environment.python
     readable = tuple(map(anchor, environment.readable))
     anchored = dataclasses.replace(environment, folder=anchor(environment.folder), python=python, readable=readable)
+    check_paths(anchored, folder)
     return dataclasses.replace(task, environment=anchored)

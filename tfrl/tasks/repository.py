@@ -40,7 +40,18 @@ class Start:
         """Removals come first, so that a folder can take a file's name."""
         ordered = sorted({**self.changes, **(changes or {})}.items(), key=lambda change: change[1] is not None)
         files = {path: None if text is None else layout.encode(text) for path, text in ordered}
-        return await backend.open(files, limits, self.task.environment)
+        # The backend gives many files one time, to hide which changed. In grading, a build must be able to tell.
+        sources = {path: data for path, data in files.items() if data is not None and not path.endswith(".py")}
+        later = sources if changes is not None and self.task.environment else {}
+        first = {path: data for path, data in files.items() if path not in later}
+        sandbox = await backend.open(first, limits, self.task.environment)
+        try:
+            for path, data in later.items():
+                await sandbox.write(path, data)
+        except BaseException:
+            await sandbox.close()
+            raise
+        return sandbox
 
     def after(self, changes: Changes) -> dict[str, str]:
         return {path: text for path, text in {**self.task.files, **changes}.items() if text is not None}

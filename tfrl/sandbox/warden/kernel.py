@@ -50,11 +50,12 @@ def landlock_abi() -> int:
     return call("syscall", _CREATE_RULESET, 0, 0, 1)
 
 
-def landlock(abi: int, readable: list[str], writable: list[str]) -> None:
+def landlock(abi: int, readable: list[str], listable: list[str], writable: list[str]) -> None:
     """Denies this process and its descendants every other path, and, from ABI 6, signals to any other process."""
     everything = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
     scopes = 0b11 if abi >= SIGNAL_SCOPE_ABI else 0
     rules = [(path, _EXECUTE | _READ_FILE | (_READ_DIR if os.path.isdir(path) else 0)) for path in readable]
+    rules += [(path, _READ_DIR) for path in listable]
     rules += [(path, _READ_FILE | _WRITE_FILE | _TRUNCATE) for path in _DEVICES if os.path.exists(path)]
     rules += [(path, _READ_FILE) for path in _FACTS if os.path.exists(path)]
     rules += [(path, everything) for path in writable]

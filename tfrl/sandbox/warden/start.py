@@ -21,6 +21,7 @@ class Job(types.SimpleNamespace):
     environ: dict[str, str]
     writable: list[str]  # The workspace first.
     readable: list[str]
+    listable: list[str]
     hidden: str  # Removed from the output.
     isolation: str  # "namespaces" or "container", which the warden is already in, "landlock" or "none".
     landlock_abi: int
@@ -143,7 +144,7 @@ def _confine(job: Job) -> int | None:
         # Root owns the host's device files, which are mounted inside, and could change their modes.
         return seccomp.install(rules + seccomp.OWN_NETWORK + (seccomp.METADATA if os.getuid() == 0 else []))
     kernel.prctl(kernel.PR_SET_NO_NEW_PRIVS, 1)
-    kernel.landlock(job.landlock_abi, job.readable, job.writable)
+    kernel.landlock(job.landlock_abi, job.readable, job.listable, job.writable)
     kernel.drop_privileges()
     if job.landlock_abi < kernel.TRUNCATE_ABI:
         rules += seccomp.TRUNCATION

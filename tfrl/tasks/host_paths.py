@@ -1,0 +1,68 @@
+"""Which paths of this machine a task file may name. It may come from a stranger, and the model sees what it names."""
+
+import os
+import sys
+from os.path import realpath
+from pathlib import Path
+
+from tfrl.errors import InputError
+from tfrl.sandbox import sealed
+from tfrl.sandbox.protocol import Environment
+from tfrl.sandbox.workspace import within
+
+VARIABLE = "TFRL_ALLOW_PATHS"
+
+_SYSTEM = ("/bin", "/usr/bin", "/usr/local/bin")
+
+
+def check_paths(environment: Environment, beside: Path) -> None:
+    """`beside` is the task file's folder. Raises `InputError` for a path that needs the user's word, and lacks it."""
+    given = (path for path in os.environ.get(VARIABLE, "").split(os.pathsep) if path)
+    allowed = [realpath(os.path.expanduser(path)).rstrip("/") for path in given]
+
+    def require(field: str, path: str, is_own: bool) -> None:
+        if not (is_own or within(path, allowed)):
+            raise InputError(
+                f"environment.{field} names {path}, which is outside the task's own environment. The model could read "
+                f"it. To allow that, set {VARIABLE}={path}, with `:` between several paths"
+            )
+
+    folder, own = environment.folder and realpath(environment.folder), []
+    if folder and os.path.lexists(folder):  # One that is missing gets a better message later.
+        require("folder", folder, _is_beside(folder, beside) or _is_built(folder))
+        if environment.commit and (history := _history(folder)):
+            checkout = history.partition("/.git/")[0].removesuffix("/.git")
+            require("folder", history, within(history, [folder]) or _is_beside(checkout, beside))
+        own.append(folder)
+    if "/" in environment.python:  # A bare name is one of the user's own programs.
+        python = environment.python
+        tools = realpath(f"{python}/bin" if os.path.isdir(python) else os.path.dirname(python))
+        usual = (*_SYSTEM, f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *filter(os.path.isabs, os.get_exec_path()))
+        prefix = os.path.dirname(tools) if os.path.basename(tools) == "bin" else tools
+        near = within(prefix, own) or _is_beside(prefix.removesuffix("/.venv"), beside) or bool(sealed.read(prefix))
+        require("python", prefix, near or tools in map(realpath, usual))
+        own += [f"{prefix}/bin", f"{prefix}/lib"] if near and os.path.isfile(f"{prefix}/pyvenv.cfg") else []
+    for path in map(realpath, environment.readable):
+        require("readable", path, within(path, own))
+
+
+def _is_beside(path: str, beside: Path) -> bool:
+    """A task file may lie in the home folder, where hidden folders hold keys."""
+    top, home = realpath(beside), realpath(os.path.expanduser("~"))
+    if not within(path, [top]) or within(home, [path.rstrip("/")]):
+        return False
+    return not any(name.startswith(".") for name in Path(path).relative_to(top).parts)
+
+
+def _is_built(folder: str) -> bool:
+    """Whether `tfrl autoinstall` made it, for tasks to use."""
+    parent, name = os.path.split(folder)
+    return name == "project" and bool(sealed.read(f"{parent}/venv"))
+
+
+def _history(folder: str) -> str:
+    """Where a commit is read from, if the folder's `.git` is a link or a file that points elsewhere."""
+    path = f"{folder}/.git"
+    if os.path.isfile(path):
+        path = os.path.join(folder, Path(path).read_text(errors="replace").removeprefix("gitdir:").strip())
+    return realpath(path) if os.path.exists(path) else ""
