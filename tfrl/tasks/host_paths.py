@@ -8,6 +8,7 @@ from pathlib import Path
 from tfrl.errors import InputError
 from tfrl.sandbox import sealed
 from tfrl.sandbox.protocol import Environment
+from tfrl.sandbox.pythons import on_path
 from tfrl.sandbox.workspace import within
 
 VARIABLE = "TFRL_ALLOW_PATHS"
@@ -34,8 +35,8 @@ def check_paths(environment: Environment, beside: Path) -> None:
             checkout = history.partition("/.git/")[0].removesuffix("/.git")
             require("folder", history, within(history, [folder]) or _is_beside(checkout, beside))
         own.append(folder)
-    if "/" in environment.python:  # A bare name is one of the user's own programs.
-        python = environment.python
+    python = os.path.expanduser(environment.python)
+    if "/" in python or (os.path.exists(python) and not on_path(python)):  # A bare name is the user's own program.
         tools = realpath(f"{python}/bin" if os.path.isdir(python) else os.path.dirname(python))
         usual = (*_SYSTEM, f"{sys.prefix}/bin", f"{sys.base_prefix}/bin", *filter(os.path.isabs, os.get_exec_path()))
         prefix = os.path.dirname(tools) if os.path.basename(tools) == "bin" else tools
@@ -61,8 +62,10 @@ def _is_built(folder: str) -> bool:
 
 
 def _history(folder: str) -> str:
-    """Where a commit is read from, if the folder's `.git` is a link or a file that points elsewhere."""
+    """The `.git` that a commit is read from. Links and files may point to it from the folder's own."""
     path = f"{folder}/.git"
     if os.path.isfile(path):
         path = os.path.join(folder, Path(path).read_text(errors="replace").removeprefix("gitdir:").strip())
-    return realpath(path) if os.path.exists(path) else ""
+    if os.path.isfile(f"{path}/commondir"):
+        path = os.path.join(path, Path(path, "commondir").read_text(errors="replace").strip())
+    return os.path.dirname(realpath(f"{path}/objects")) if os.path.exists(path) else ""
