@@ -16,7 +16,7 @@ import math
 import pkgutil
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -67,6 +67,14 @@ def differences(old: Any, new: Any, path: str = "") -> list[tuple[str, Any, Any]
     else:
         return [] if old == new else [(path, old, new)]
     return [change for key, a, b in pairs for change in differences(a, b, _join(path, key))]
+
+
+def plugins(data: Any) -> Iterator[Any]:
+    """The "type" of every plug-in in a result of `to_json`. It imports nothing."""
+    if isinstance(data, dict) and "type" in data:
+        yield data["type"]
+    for item in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
+        yield from plugins(item)
 
 
 @dataclasses.dataclass
@@ -228,7 +236,7 @@ def _assign(current: Any, hint: Any, names: list[str], text: str, path: str) -> 
     opened = _open(current, hint, path)
     if isinstance(opened, _Draft):
         field_hint = _field_hint(opened.cls, name, path)
-        item = opened.values[name] if name in opened.values else _default(opened.cls, name)
+        item = opened.values[name] if name in opened.values else default_of(opened.cls, name)
         opened.values[name] = _assign(item, field_hint, rest, text, _join(path, name))
         return opened
     if not name.isdecimal() or int(name) >= len(opened.values):
@@ -327,7 +335,7 @@ def _values(value: Any, path: str) -> dict[str, Any]:
     return {name: getattr(value, name) for name in names}
 
 
-def _default(cls: type, name: str) -> Any:
+def default_of(cls: type, name: str) -> Any:
     field = getattr(cls, "__dataclass_fields__", {}).get(name)
     if field is not None and field.default_factory is not dataclasses.MISSING:
         return field.default_factory()

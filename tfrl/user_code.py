@@ -32,20 +32,27 @@ def blame(file: str, error: Exception) -> InputError:
     return InputError(f"{place}: {type(error).__name__}: {error}")
 
 
-def _run_file(file: str) -> Any:
-    """Imports the file under its own name, with its folder on the path, so that it can import plug-ins beside it."""
+def on_path(file: str) -> Path:
+    """The file, with its folder on Python's path, so that it can import plug-ins beside it."""
     path = Path(file).expanduser().resolve()
+    if path.is_file() and str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    return path
+
+
+def _run_file(file: str) -> Any:
+    """Imports the file under its own name."""
+    path = on_path(file)
     spec = importlib.util.spec_from_file_location(path.stem, path)
     if not path.is_file() or not spec or not spec.loader:
         raise InputError(f"the file {file} does not exist")
     taken = path.stem in sys.modules and getattr(sys.modules[path.stem], "__file__", None) != str(path)
     if taken or path.stem in sys.stdlib_module_names:
         raise InputError(f"the file {file} has the name of another module, {path.stem!r}. Rename it")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        # Not from cached bytecode, which misses an edit that keeps the file's size and its time to the second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     except InputError:
         raise
     except Exception as error:

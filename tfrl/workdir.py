@@ -1,6 +1,7 @@
 """What a run leaves on disk.
 
     config.json                           every resolved field, and the pins
+    code/                                 the source of the user's own plug-ins
     episodes/000/000012-host0.jsonl       one episode a line; the folder is the step's thousand
     feedback/000/000012-host0.jsonl       one piece of feedback a line
     metrics/000/000012-host0.json         written last: the step is recorded once it is there
@@ -23,11 +24,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tfrl import storage
+from tfrl import migration, storage
 from tfrl.episode import Episode, Feedback, Group
 from tfrl.errors import InputError
 
 FORMAT_VERSION = 1
+_BESIDE_CONFIG = ("config_version", "pins")
 _SHARD = 1000
 _OLD_STEPS_KEPT = 32
 _RECORD = re.compile(r"(\d+)-host\d+\.jsonl?")
@@ -66,13 +68,21 @@ class Workdir:
         return storage.lock(self.path)
 
     def write_config(self, config: Mapping[str, Any], pins: Mapping[str, Any]) -> None:
-        if "format_version" in config or "pins" in config:
-            raise InputError("A config cannot have a field called format_version or pins: config.json uses both.")
-        storage.write_atomic(self._config, storage.to_json(_stamped({**config, "pins": pins}), indent=2))
+        """A run keeps the `config_version` under which it began."""
+        if taken := [name for name in ("format_version", *_BESIDE_CONFIG) if name in config]:
+            raise InputError(f"A config cannot have a field called {taken[0]}: config.json uses it.")
+        version = self.config_version() if self.exists() else migration.CONFIG_VERSION
+        record = _stamped({"config_version": version, **config, "pins": pins})
+        storage.write_atomic(self._config, storage.to_json(record, indent=2))
+
+    def config_version(self) -> int:
+        return migration.version_of(self._read_config(), self._config)
 
     def read_config(self) -> dict[str, Any]:
-        """The config as it was given to `write_config`."""
-        return {name: value for name, value in self._read_config().items() if name != "pins"}
+        """The config as it was given to `write_config`, and migrated."""
+        record = self._read_config()
+        stored = {name: value for name, value in record.items() if name not in _BESIDE_CONFIG}
+        return migration.migrated(stored, migration.version_of(record, self._config))
 
     def read_pins(self) -> dict[str, Any]:
         return self._read_config()["pins"]

@@ -100,6 +100,13 @@ def test_grade_keeps_the_order_of_samples_of_every_shape(tfrl):
         assert entry["passed"] == (not reason) and reason in entry["reason"]
 
 
+def test_a_sample_of_a_task_that_cannot_be_set_up_is_not_graded(tfrl):
+    tasks = [task("a"), task("unready", start_patch=PATCH.replace("a - b", "a * b"))]
+    result = tfrl("grade", tasks=tasks, samples=[{"task_id": name, "files": {}} for name in ("a", "unready")])
+    assert [entry["passed"] for entry in result["results"]] == [False, None]
+    assert (result["failed"], result["not_graded"]) == (1, 1) and "not graded" in result["results"][1]["reason"]
+
+
 def test_grade_reads_predictions_keyed_by_instance(tfrl):
     keyed = {"b": {"model_patch": PATCH, "model_name_or_path": "m"}, "a": {"instance_id": "a", "model_patch": ""}}
     results = tfrl("grade", tasks=[task("a"), task("b")], samples=[keyed])["results"]

@@ -95,7 +95,7 @@ def test_a_users_own_tool_and_annotator_work_from_a_recipe(tmp_path, capsys):
 def test_a_workdir_and_its_export_are_the_same_policy(smoke_run, tmp_path, capsys):
     command(capsys, "export", f"--workdir={smoke_run[0]}", f"--out={tmp_path}/model")
     by_workdir = command(capsys, "eval", f"--policy={smoke_run[0]}", f"--tasks={SAMPLE}", f"--out={tmp_path}/a")
-    flags = [f"--policy={tmp_path}/model", "--recipe=smoke", f"--tasks={SAMPLE}", f"--out={tmp_path}/b"]
+    flags = [f"--policy={tmp_path}/model", f"--tasks={SAMPLE}", f"--out={tmp_path}/b"]
     assert command(capsys, "eval", *flags) == by_workdir
     assert (by_workdir["tasks"], by_workdir["solved"], by_workdir["pass_at_1"]) == (3, 0, 0.0)
     assert (tmp_path / "a" / "episodes.jsonl").read_text() == (tmp_path / "b" / "episodes.jsonl").read_text()

@@ -45,7 +45,7 @@ COMMANDS = {
             "out": "A folder for the episodes, their summary and SWE-bench's predictions.",
         },
         optional={
-            "recipe": "The recipe whose tools and syntax to use. By default, a workdir's own.",
+            "recipe": "The recipe whose tools and syntax to use. By default, a workdir's or an export's own.",
             "samples": "Episodes a task. By default 1.",
             "temperature": "By default 0 for one sample, and for more, rollout.sampling.temperature.",
             "seed": "Of the sampling. By default 0.",

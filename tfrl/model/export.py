@@ -15,8 +15,9 @@ from safetensors.numpy import save_file
 
 from tfrl import storage
 from tfrl.cloud import objects
+from tfrl.episode import Sampling
 from tfrl.errors import InputError, RunError
-from tfrl.model.folder import CONFIG, INDEX, TEXT_FILES, WEIGHTS, read_json
+from tfrl.model.folder import CONFIG, GENERATION, INDEX, TEXT_FILES, TRAINED_WITH, WEIGHTS, read_json
 from tfrl.model.hub import Source
 from tfrl.model.layout import leaves
 from tfrl.model.transformer import Model, Weights
@@ -42,7 +43,16 @@ def check_destination(source: Source, out: Path) -> None:
         raise InputError(f"Cannot export to {out}: it holds other files, such as {others[0]}. Choose an empty folder.")
 
 
-def export(model: Model, weights: Weights, source: Source, out: Path, *, shard_bytes: int = 2**31) -> None:
+def export(
+    model: Model,
+    weights: Weights,
+    source: Source,
+    out: Path,
+    *,
+    sampling: Sampling | None = None,
+    trained_with: dict[str, Any] | None = None,
+    shard_bytes: int = 2**31,
+) -> None:
     """Writes float32 weights with LoRA merged, and the source's config, tokenizer and chat template.
 
     An earlier export stays whole until the new one is written, and a folder with a `config.json` is always whole.
@@ -57,6 +67,10 @@ def export(model: Model, weights: Weights, source: Source, out: Path, *, shard_b
         for name in TEXT_FILES:
             if (source.folder / name).exists():
                 shutil.copyfile(source.folder / name, staging / name)
+        if sampling:
+            _write_json(staging / GENERATION, _generation(source, sampling))
+        if trained_with:
+            _write_json(staging / TRAINED_WITH, trained_with)
         _write_weights(model, weights, staging, shard_bytes)
         _publish(staging, out)
     except (OSError, SafetensorError) as error:
@@ -80,6 +94,22 @@ def tensors(model: Model, weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
                 piece = piece + model.lora.scale * b.T @ a.T
             # safetensors writes an array's memory as it lies, whatever its strides say.
             yield name, np.ascontiguousarray(piece)
+
+
+def _generation(source: Source, sampling: Sampling) -> dict[str, Any]:
+    """Of the source's settings only its special tokens stay.
+
+    It has no `max_new_tokens`, which vLLM would take as a limit on every request.
+    """
+    given = read_json(source.folder / (GENERATION if (source.folder / GENERATION).exists() else CONFIG))
+    return {
+        **{name: value for name, value in given.items() if name.endswith("_token_id")},
+        "do_sample": sampling.temperature > 0,
+        "temperature": sampling.temperature,
+        "top_p": sampling.top_p,
+        "top_k": 0,  # Off. Without it, transformers takes 50.
+        "repetition_penalty": 1.0,
+    }
 
 
 def _write_weights(model: Model, weights: Weights, folder: Path, shard_bytes: int) -> None:

@@ -18,8 +18,10 @@ from tfrl.model.layout import leaves
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+GENERATION = "generation_config.json"
+TRAINED_WITH = "tfrl_policy.json"  # In an export: the prompt, tools and syntax of its run.
 TEXT_FILES = (
-    "generation_config.json",
+    GENERATION,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",

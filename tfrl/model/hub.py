@@ -47,7 +47,7 @@ def resolve(name: str, revision: str | None = None) -> Source:
         folder = _tiny_folder() if name == TINY else Path(os.path.expanduser(name))
     local = bool(name) and os.path.isdir(folder)
     if not local:
-        if os.path.exists(folder) or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        if os.path.exists(folder) or _is_path(name):
             raise InputError(f"The model {name!r} is not a folder. Give a model's folder or its Hugging Face name.")
         folder = _download(name, revision)
     files.locate_tensors(folder, files.read_architecture(folder))
@@ -72,6 +72,23 @@ def architecture_of(name: str, revision: str | None = None) -> Architecture:
     if os.path.isdir(os.path.expanduser(name)):
         return files.read_architecture(Path(name).expanduser())
     return files.read_architecture(_download_config(name, revision))
+
+
+def trained_with_file(name: str, revision: str | None = None) -> Path | None:
+    """Where a model has that file, if it has one. It fetches no weights."""
+    if name in (TINY, TESTBED, TESTBED_INBOX):
+        return None
+    if storage.in_bucket(name) or storage.is_folder(name):
+        return storage.locate(name) / files.TRAINED_WITH
+    if _is_path(name):
+        return None
+    folder = _download_config(name, revision)
+    _fetch(name, folder, files.TRAINED_WITH)
+    return folder / files.TRAINED_WITH
+
+
+def _is_path(name: str) -> bool:
+    return os.path.exists(os.path.expanduser(name)) or name.startswith((".", "/", "~")) or name.count("/") > 1
 
 
 def describe(
@@ -123,19 +140,17 @@ def _download_config(name: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     folder = _download_config(name, revision)
     files.read_architecture(folder)  # A refusal should not cost gigabytes.
-
-    def fetch(*names: str) -> None:
-        try:
-            huggingface_hub.snapshot_download(
-                name, revision=folder.name, allow_patterns=list(names), tqdm_class=_Progress
-            )
-        except Exception as error:
-            raise RunError(f"Cannot download {name}: {error}") from error
-
-    fetch(*files.TEXT_FILES, files.INDEX, files.WEIGHTS)
+    _fetch(name, folder, *files.TEXT_FILES, files.INDEX, files.WEIGHTS)
     if missing := [shard for shard in files.weight_files(folder) if not (folder / shard).exists()]:
-        fetch(*missing)
+        _fetch(name, folder, *missing)
     return folder
+
+
+def _fetch(name: str, folder: Path, *wanted: str) -> None:
+    try:
+        huggingface_hub.snapshot_download(name, revision=folder.name, allow_patterns=list(wanted), tqdm_class=_Progress)
+    except Exception as error:
+        raise RunError(f"Cannot download {name}: {error}") from error
 
 
 def _mirror(url: Path) -> Path:

@@ -28,7 +28,7 @@ _EXECUTION = (
 
 def changed_fields(stored: dict[str, Any], config: Any, free: Sequence[str]) -> list[str]:
     """Each with its two values. Fields of execution, and those in or below `free`, may change."""
-    # So that a field which the stored config predates reads as its default. A plug-in that is gone shows below.
+    # `stored` is migrated, so a field that it still lacks reads as its default. A plug-in that is gone shows below.
     with contextlib.suppress(InputError):
         stored = configs.to_json(configs.from_json(type(config), stored))
     return [

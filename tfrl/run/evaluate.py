@@ -19,6 +19,7 @@ from tfrl.run.evaluation.records import Records
 from tfrl.run.evaluation.review import record_of
 from tfrl.run.evaluation.subject import Subject, remote_subject
 from tfrl.run.evaluation.summary import summarize
+from tfrl.run.pins import OwnCode, project_pins
 from tfrl.run.preflight import check_tasks, load_tasks, rule_after, working_backend
 from tfrl.run.stop import Stop
 from tfrl.tasks.files import digest
@@ -46,10 +47,12 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
         raise InputError("there are no tasks to evaluate")
     check_tasks(tasks, config.sandbox.limits)
     records, stop = Records(out, config.samples), Stop()
-    pins = {"tasks": digest(tasks)}
+    code = OwnCode(config)
+    pins = {"tasks": digest(tasks), **code.pins, **project_pins(tasks)}
     with contextlib.ExitStack() as stack:
         if resuming := records.exists():
             stack.enter_context(storage.lock(records.path))
+            config = records.as_begun(config)
             records.check(pins, config)
         backend = working_backend(config.sandbox, tasks)
         subject = subject_of(policy, tasks, config)
@@ -59,6 +62,7 @@ def evaluate(policy: str, tasks: Sequence[Task], out: str | Path, config: EvalCo
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             stack.enter_context(storage.lock(records.path))
         records.begin(subject.identity | pins, config)
+        code.keep(records.path)
         # It has no annotators, and so no feedback to give.
         service = RolloutService(backend, config.rollout, config.sandbox.limits, reward=config.reward)
         try:

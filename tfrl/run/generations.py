@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfrl import config as configs
-from tfrl import storage
+from tfrl import migration, storage
 from tfrl.autoinstall import source as sources
 from tfrl.autoinstall.examine import recheck
 from tfrl.autoinstall.record import read_record
@@ -84,7 +84,8 @@ def generations(
     with storage.lock(path):
         lineage = Lineage(path)
         if (stored := lineage.stored) and (lineage.in_use() or any(each.trained for each in lineage.generations)):
-            changed = changed_fields(stored.config, config, _FREE)
+            config = migration.as_begun(config, stored.config, stored.config_version)
+            changed = changed_fields(migration.migrated(stored.config, stored.config_version), config, _FREE)
             changed += ["the held-out projects"] if stored.heldout != kept else []
             if changed:
                 raise InputError(f"cannot resume {path}, because this changed: {', '.join(changed)}")

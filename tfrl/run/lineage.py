@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from tfrl import storage
+from tfrl import migration, storage
 from tfrl.autoinstall.record import read_record
 from tfrl.errors import InputError
 
@@ -53,6 +53,7 @@ class _Stored:
     heldout: list[str]
     generations: list[Generation]
     task_files: dict[str, str]  # The hash of each that is finished, by its environment.
+    config_version: int = 1
 
 
 class Lineage:
@@ -79,7 +80,8 @@ class Lineage:
         return self.stored.task_files if self.stored else {}
 
     def begin(self, config: dict[str, Any], heldout: list[str]) -> None:
-        self.stored = _Stored(FORMAT_VERSION, config, heldout, self.generations, self._task_files)
+        version = self.stored.config_version if self.stored else migration.CONFIG_VERSION
+        self.stored = _Stored(FORMAT_VERSION, config, heldout, self.generations, self._task_files, version)
         self.save()
 
     def save(self) -> None:

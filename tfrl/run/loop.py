@@ -74,6 +74,8 @@ class Run:
             to_come = 1 if self._recorded else config.keep_checkpoints + 1
             storage.require_space(workdir.path, to_come * state_bytes(self.state) + _BYTES_FOR_RECORDS)
             workdir.write_config(configs.to_json(config), pins)
+            if setup.code:
+                setup.code.keep(workdir.path)
             workdir.rewind(self._recorded)
             return (workdir.last_metrics() or {}).get("episodes", 0)
 

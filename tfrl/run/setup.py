@@ -23,6 +23,7 @@ from tfrl.rollout.history import History
 from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
 from tfrl.run.offline import TraceSet
+from tfrl.run.pins import OwnCode
 from tfrl.run.preflight import load_tasks, rule_after, rule_of, working_backend
 from tfrl.run.schedule import turn_of
 from tfrl.run.trained import check_same_model, load_trained
@@ -48,6 +49,7 @@ class Setup:
     trainable: Sequence[Task]  # The training tasks whose prompts fit.
     service: RolloutService | None  # A run without tasks needs no sandbox.
     parent: Workdir | None  # Where the first weights come from, if not from the model.
+    code: OwnCode | None = dataclasses.field(default=None, kw_only=True)  # As it was when the workdir was claimed.
     traces: TraceSet | None = None
     screen: Screen | None = None  # There is one wherever there is a service.
     rule: Rule = "projects"  # By which files were split.

@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
+import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -19,8 +20,9 @@ from tfrl.tasks.remembered import Remembered
 from tfrl.tasks.samples import Sample, grade_sample
 from tfrl.tasks.screen import is_lasting
 from tfrl.tasks.stage import stage
-from tfrl.tasks.task import Task, Verdict
+from tfrl.tasks.task import Task
 
+_log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 
 
@@ -58,7 +60,10 @@ def check(tasks: Sequence[Task], config: GradingConfig | None = None, repeats: i
 
 
 def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfig | None = None) -> dict[str, Any]:
-    """Counts the samples that pass, and gives each one's result, in their order."""
+    """Counts the samples that pass, and gives each one's result, in their order.
+
+    A sample of a task that cannot be set up is not graded: its `passed` is None.
+    """
     config = config or GradingConfig()
     places = defaultdict(list)
     for place, sample in enumerate(samples):
@@ -70,8 +75,8 @@ def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfi
     results: dict[int, dict[str, Any]] = {}
     slots = asyncio.Semaphore(config.workers)
 
-    def record(place: int, verdict: Verdict) -> None:
-        results[place] = {"task_id": samples[place].task_id, "passed": verdict.passed, "reason": verdict.reason}
+    def record(place: int, passed: bool | None, reason: str) -> None:
+        results[place] = {"task_id": samples[place].task_id, "passed": passed, "reason": reason}
         progress.update(len(results))
 
     async def grade_task(task: Task) -> None:
@@ -79,7 +84,8 @@ def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfi
 
         async def grade_one(place: int) -> None:
             async with slots:
-                record(place, await grade_sample(samples[place], staged.task.files, grader))
+                verdict = await grade_sample(samples[place], staged.task.files, grader)
+            record(place, verdict.passed, verdict.reason)
 
         try:
             staged = await stage(backend, task, config.sandbox.limits)
@@ -87,12 +93,17 @@ def grade(tasks: Sequence[Task], samples: Sequence[Sample], config: GradingConfi
             await map_bounded(grade_one, places[task.id], config.workers)
         except InputError as error:
             for place in places[task.id]:
-                record(place, Verdict(False, (), f"the task cannot be set up: {error}"))
+                record(place, None, f"not graded, since the task cannot be set up: {error}")
 
     with Progress(len(samples), label="grade") as progress:
         _run(map_bounded(grade_task, sampled, config.workers))
     ordered = [results[place] for place in range(len(samples))]
-    return {"samples": len(samples), "passed": sum(result["passed"] for result in ordered), "results": ordered}
+    counts = Counter(result["passed"] for result in ordered)
+    if counts[None]:
+        first = next(result for result in ordered if result["passed"] is None)
+        _log.warning("%d samples have no result. %r is %s", counts[None], first["task_id"], first["reason"])
+    totals = {"passed": counts[True], "failed": counts[False], "not_graded": counts[None]}
+    return {"samples": len(samples), **totals, "results": ordered}
 
 
 def _run(work: Coroutine[Any, Any, _T]) -> _T:

@@ -18,6 +18,7 @@ from tfrl.report.html import write_report
 from tfrl.run import figures, resume
 from tfrl.run.config import RunConfig
 from tfrl.run.loop import Run
+from tfrl.run.pins import OwnCode
 from tfrl.run.setup import Setup, prepare
 from tfrl.run.stop import Stop
 from tfrl.run.team import Team
@@ -80,6 +81,7 @@ def claimed(config: RunConfig, workdir: str | Path, fed: bool = False) -> Iterat
     """Checks the config, and holds the workdir's lock."""
     team = Team()
     configs.validate(config)
+    code = OwnCode(config)  # At once, since an edit from now on is not what runs.
     if config.hosts:
         hosts.join(config.hosts)
     folder = team.own(lambda: Workdir(workdir, hosts.index()))
@@ -101,10 +103,11 @@ def claimed(config: RunConfig, workdir: str | Path, fed: bool = False) -> Iterat
 
         resuming = team.first(claim_to_resume)
         resume.check_shared(folder, team)
-        setup = team.own(lambda: prepare(config, folder if resuming else None, fed))
+        begun = team.own(lambda: resume.as_begun(folder, config)) if resuming else config
+        setup = team.own(lambda: prepare(begun, folder if resuming else None, fed))
         if not resuming:  # Only now, so that bad input leaves no folder behind.
             team.first(claim_to_start)
-        yield setup, folder
+        yield dataclasses.replace(setup, code=code), folder
 
 
 def _first_and_last(folder: Workdir, setup: Setup, step: int) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:

@@ -11,6 +11,7 @@ from tfrl import config as configs
 from tfrl import storage
 from tfrl.chat.template import Chat, Thinking
 from tfrl.credit.config import HEADS
+from tfrl.episode import Sampling
 from tfrl.errors import InputError
 from tfrl.learn.checkpoint import restore_params
 from tfrl.learn.heads import init_heads
@@ -21,6 +22,7 @@ from tfrl.model.config import Dtype
 from tfrl.model.transformer import Lora, Model, Weights
 from tfrl.model.weights import read_weights
 from tfrl.run.evaluation.config import is_workdir
+from tfrl.run.trained_with import TrainedWith
 from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
@@ -84,8 +86,10 @@ def export(workdir: str | Path, out: str | Path) -> Path:
     if str(out) == run.read_pins()["model"]:
         raise InputError(f"Cannot export to {out}: it holds the model that training started from. Choose another.")
     folders.check_destination(source, out)
-    folders.export(model, load_trained(run, source, model), source, out)
-    thinking = run.read_config()["rollout"]["thinking"]
+    trained_with = TrainedWith.of_workdir(run)
+    rollout, weights = trained_with.config["rollout"], load_trained(run, source, model)
+    sampling, thinking = configs.from_json(Sampling, rollout["sampling"]), rollout["thinking"]
+    folders.export(model, weights, source, out, sampling=sampling, trained_with=trained_with.to_json())
     if thinking != "stripped" and Chat.load(source.folder, thinking="kept").thinks:
         _log.warning(
             "Training ran with thinking=%r and never rewrote a turn, but this model's chat template drops the thinking "

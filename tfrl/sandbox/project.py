@@ -27,6 +27,13 @@ _PRIVATE = re.compile(r"\.env\..*|.*\.env|\.(envrc|netrc|pypirc|npmrc|git-creden
 _PRODUCT = re.compile(r"\.(egg|dist)-info/|\.so(\.\d+)*$|(^|/)_version\.py$|(^|/)node_modules/")
 # The author or subject of a commit that an image's build made on top of the project's own.
 _SET_UP = re.compile(rb"swe.?(bench|smith|gym)|\0(environment )?set.?up( edits)?$", re.IGNORECASE)
+_LOG = re.compile(r"(\.log|(^|/)(nohup\.out|\.lock))$")
+# What marks a folder as a virtual environment, or as a workdir, an evaluation or a sweep.
+_NO_PROJECT = (
+    ("pyvenv.cfg",),
+    ("conda-meta",),
+    *((".lock", name) for name in ("config.json", "evaluation.json", "runs")),
+)
 _LINK, _PROGRAM, _SUBMODULE = "120000", "100755", "160000"
 _IGNORED = ("--others", "--ignored", "--exclude-standard", "--directory")
 
@@ -99,6 +106,35 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
         for new in present:
             os.utime(new, ns=(age, age), follow_symlinks=False)
     return environments
+
+
+def digest(folder: str, commit: str) -> str:
+    """Of a commit's files, or else of the folder's. Logs do not count, nor do tfrl's own runs inside it."""
+    folder = os.path.expanduser(folder)
+    if commit:
+        return (_git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{tree}") or b"").decode().strip()
+    sha = hashlib.sha256()
+
+    def add(parent: str) -> None:
+        for entry in sorted(os.scandir(os.path.join(folder, parent)), key=lambda entry: entry.name):
+            path = parent + entry.name
+            if _HISTORY.search(path) or _LITTER.search(path) or _LOG.search(path):
+                continue
+            if entry.is_symlink():
+                sha.update(ascii((path, os.readlink(entry.path))).encode())
+            elif entry.is_file():
+                with open(entry.path, "rb") as file:
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+                sha.update(ascii((path, bool(entry.stat().st_mode & 0o100), content)).encode())
+            elif entry.is_dir() and not any(_holds(folder, path, *names) for names in _NO_PROJECT):
+                add(path + "/")
+
+    try:
+        if os.path.isdir(folder):  # Otherwise the backend refuses it, with advice.
+            add("")
+    except OSError as error:
+        raise InputError(f"environment.folder: cannot read {error.filename}: {error.strerror}.") from error
+    return sha.hexdigest()
 
 
 def _holds(folder: str, path: str, *names: str) -> bool:

@@ -19,6 +19,7 @@ from tfrl.chat.wire import WireMessage, opened
 from tfrl.episode import Ids, Message, Sampling
 from tfrl.errors import InputError
 from tfrl.rollout.config import RolloutConfig
+from tfrl.run.trained_with import Opening
 from tfrl.sample.stream import StreamingSampler
 from tfrl.serve.api import ApiError, ChatRequest, Tool
 from tfrl.serve.reply import Reply
@@ -64,8 +65,11 @@ class Completion:
 
 
 class Completer:
-    def __init__(self, name: str, folder: Path, config: RolloutConfig, sampler: StreamingSampler) -> None:
-        self.name, self.sampler, self._config = name, sampler, config
+    def __init__(
+        self, name: str, folder: Path, config: RolloutConfig, sampler: StreamingSampler, opening: Opening | None = None
+    ) -> None:
+        """A request with neither a system message nor tools gets those of `opening`."""
+        self.name, self.sampler, self._config, self._opening = name, sampler, config, opening
         self._files = functools.cache(functools.partial(read_chat_files, folder))
         self._chat = functools.lru_cache(_TOOL_SETS)(self._chat_with)
         self._chat("[]")
@@ -110,6 +114,10 @@ class Completer:
         return Chat(self._files(bool(schemas)), schemas, self._config.thinking, _CACHED_TURNS)
 
     def _prepare(self, request: ChatRequest, sampled: Mapping[int, Ids]) -> Completion:
+        system = []
+        if self._opening and not (request.tools or any(m.role in ("system", "developer") for m in request.messages)):
+            system = [Message("system", self._opening.system)]
+            request = msgspec.structs.replace(request, tools=msgspec.convert(self._opening.tools, list[Tool]) or None)
         tools, limit = json.dumps(msgspec.to_builtins(request.tools or [])), self.sampler.context_limit
         if len(tools) + sum(map(_size, request.messages)) > _CHARS_A_TOKEN * limit:
             raise _too_long(limit, "far more")
@@ -120,7 +128,7 @@ class Completer:
                 for place, message in enumerate(request.messages)
             ]
             dictated = _dictated(chat, request)
-            context = (*chat.encode(opened(messages)), *dictated)
+            context = (*chat.encode(opened([*system, *messages])), *dictated)
         except InputError as error:
             raise ApiError(400, str(error), "messages") from None
         if len(context) >= limit:

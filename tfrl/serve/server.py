@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import socket
 import sys
@@ -27,6 +28,7 @@ from tfrl.run.loop import Run
 from tfrl.run.stop import Stop
 from tfrl.run.train import claimed
 from tfrl.run.trained import open_policy
+from tfrl.run.trained_with import TrainedWith, inherited_opening
 from tfrl.sample.handover import sampling_model
 from tfrl.sample.stream import StreamingSampler
 from tfrl.serve.access import Listen
@@ -51,22 +53,28 @@ class ServeResult:
 
 
 def with_policy(config: RunConfig, policy: str) -> RunConfig:
-    """With the model of `policy` and, for a workdir, its weights, adapters, precision and way of thinking."""
+    """With the model of `policy` and, for a workdir or an export, what it was trained with, but for its sampling."""
     if is_url(policy):
         raise InputError(f"serve holds the model itself, and {policy} is a URL. Give a name, a folder or a workdir")
     if not is_workdir(policy):
-        return dataclasses.replace(config, model=policy)
+        found = TrainedWith.of_model(policy, config.revision)
+        return dataclasses.replace(_as_trained(config, found) if found else config, model=policy)
     stored, pins = Workdir(policy).read_config(), Workdir(policy).read_pins()
-    kept = configs.from_json(RunConfig, {name: stored[name] for name in ("model", "lora", "dtype")})
+    kept = configs.from_json(RunConfig, {name: stored[name] for name in ("model", "lora")})
     return dataclasses.replace(
-        config,
+        _as_trained(config, TrainedWith.of_workdir(Workdir(policy))),
         model=pins["model"] if storage.is_folder(pins["model"]) else kept.model,
         revision=pins["revision"],
         init_from=policy,
         lora=kept.lora,
-        dtype=kept.dtype,
-        rollout=dataclasses.replace(config.rollout, thinking=stored["rollout"]["thinking"]),
     )
+
+
+def _as_trained(config: RunConfig, found: TrainedWith) -> RunConfig:
+    """Traces are spelt as the recipe says, and tools of the user's own are never loaded."""
+    names = ("thinking",) if config.traces or found.foreign else ("thinking", "system", "syntax", "tools")
+    rollout = {name: value for name, value in found.config["rollout"].items() if name in names}
+    return configs.override(config, [f"rollout={json.dumps(rollout)}", f"dtype={found.config['dtype']}"])
 
 
 def serve(
@@ -93,7 +101,8 @@ def serve(
         sampler, weights = StreamingSampler(model, config.sampler, chat.stop_ids), load()
         if chat.thinks and config.rollout.thinking == "kept":
             _log.warning("clients send no thinking back, so contexts lack what thinking='kept' has in training")
-        app = App(Completer(name, source.folder, config.rollout, sampler), None, listen)
+        opening = inherited_opening(config)
+        app = App(Completer(name, source.folder, config.rollout, sampler, opening), None, listen)
         with stop.listening(), _Front(listen, bound, on_ready).open(app), contextlib.suppress(RunError):
             sampler.serve(weights, 0, lambda: False, stop.check)
         return ServeResult(app.answered)
@@ -102,12 +111,14 @@ def serve(
 def _serve_and_train(config: RunConfig, workdir: str | Path, name: str, front: "_Front", stop: Stop) -> ServeResult:
     _check_recording(config, workdir)
     with claimed(config, workdir, fed=True) as (setup, folder), stop.listening(), contextlib.ExitStack() as stack:
+        config = setup.config  # As the run began.
         sampler = StreamingSampler(sampling_model(setup.model, 0), config.sampler, setup.chat.stop_ids)
         screen = Screen(setup.chat, front.listen.api_key)
         inbox = Inbox(folder.path / "inbox", config, screen)
         recorder = Recorder(inbox, config, screen)
-        app = App(Completer(name, setup.source.folder, config.rollout, sampler), recorder, front.listen)
         run = Run(setup, folder, Stop(), _Harness(sampler, inbox, stop))
+        opening = TrainedWith.of_workdir(folder).opening
+        app = App(Completer(name, setup.source.folder, config.rollout, sampler, opening), recorder, front.listen)
         inbox.saved(run.step)
         sampler.version = run.step
         stack.enter_context(front.open(app))

@@ -12,6 +12,7 @@ from tfrl.feedback.review import FeedbackConfig
 from tfrl.model.config import Dtype
 from tfrl.rollout.config import RolloutConfig
 from tfrl.run.config import RunConfig
+from tfrl.run.trained_with import TrainedWith
 from tfrl.sample.config import SamplerConfig
 from tfrl.sandbox.choose import SandboxConfig
 from tfrl.tasks.rewards import RewardConfig
@@ -50,9 +51,19 @@ class EvalConfig:
 
     @classmethod
     def of_policy(cls, policy: str) -> "EvalConfig":
-        """The tools, syntax and limits that a workdir was trained with, or the defaults for any other policy."""
+        """The tools, syntax and limits that a workdir or an export was trained with, or else the defaults."""
         if not is_workdir(policy):
-            return cls()
+            if is_url(policy) or not (found := TrainedWith.of_model(policy)):
+                return cls()
+            if found.foreign:
+                raise InputError(
+                    f"{policy} was trained with the tool {found.foreign[0]}, and tfrl runs no code that a model's "
+                    "files name. Give the run's --recipe=FILE.py:function"
+                )
+            try:
+                return configs.from_json(cls, found.config)
+            except InputError as error:
+                raise InputError(f"{policy} has settings that cannot be read: {error} Give a --recipe") from None
         stored = Workdir(policy).read_config()
         # Whether this machine isolates its sandboxes is not for a stored file to say.
         stored["sandbox"].pop("backend", None)

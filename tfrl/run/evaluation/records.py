@@ -1,6 +1,7 @@
 """What an evaluation leaves in its folder.
 
-    evaluation.json             the policy, a hash of the tasks and every setting
+    evaluation.json             the policy, hashes of the tasks and of what they name, and every setting
+    code/                       the source of the user's own plug-ins
     parts/000/000012-3.json     sample 3 of task 12, written as it ends; the folder is the task's thousand
     episodes.jsonl              the parts in order, once all are there
     predictions.jsonl           each task's first sample, as SWE-bench reads it; predictions-1.jsonl has its second
@@ -19,11 +20,12 @@ from typing import Any
 import msgspec
 
 from tfrl import config as configs
-from tfrl import storage
+from tfrl import migration, storage
 from tfrl.episode import Episode, Feedback
 from tfrl.errors import InputError
 from tfrl.run.changes import changed_fields
 from tfrl.run.evaluation.config import EvalConfig
+from tfrl.run.pins import changed_pins
 from tfrl.workdir import FORMAT_VERSION
 
 _SHARD = 1000
@@ -54,25 +56,31 @@ class Records:
         """Whether an evaluation of the tasks with this digest was started here."""
         return (self._header() or {}).get("tasks") == tasks
 
-    def check(self, pins: Mapping[str, str], config: EvalConfig) -> None:
+    def check(self, pins: Mapping[str, Any], config: EvalConfig) -> None:
         """Refuses to mix episodes of different settings. `pins` may leave out what is not known yet."""
         header = self._header() or {}
         changed = [
             "the tasks" if name == "tasks" else f"{name} ({header.get(name)!r} -> {pin!r})"
             for name, pin in pins.items()
-            if header.get(name) != pin
-        ] + changed_fields(header.get("config", {}), config, _FREE)
+            if isinstance(pin, str) and header.get(name) != pin
+        ]
+        changed += changed_pins(header, pins, self.path) + changed_fields(self._stored_config(), config, _FREE)
         if changed and self._has_results():
             raise InputError(
                 f"cannot resume {self.path}, because this changed: {', '.join(changed)}. Give another --out"
             )
 
-    def begin(self, pins: Mapping[str, str], config: EvalConfig) -> None:
+    def as_begun(self, config: EvalConfig) -> EvalConfig:
+        """With the defaults of the tfrl that began the evaluation."""
+        return migration.as_begun(config, self._stored_config(), self._config_version())
+
+    def begin(self, pins: Mapping[str, Any], config: EvalConfig) -> None:
         self.check(pins, config)
         if not self._has_results():
             for path in self._parts():
                 storage.remove(path)
-        storage.write_atomic(self.path / _HEADER, _stamped({**pins, "config": configs.to_json(config)}, indent=2))
+        header = {**pins, "config_version": self._config_version(), "config": configs.to_json(config)}
+        storage.write_atomic(self.path / _HEADER, _stamped(header, indent=2))
         # The summary goes first, since it vouches for the others.
         for name in (_SUMMARY, _EPISODES, *fnmatch.filter(storage.names(self.path), ".*.tmp")):
             storage.remove(self.path / name)
@@ -113,6 +121,13 @@ class Records:
         if not isinstance(header, dict) or header.get("format_version") != FORMAT_VERSION:
             raise InputError(f"this version of tfrl did not write {self.path / _HEADER}. Give another --out")
         return header
+
+    def _config_version(self) -> int:
+        header = self._header()
+        return migration.version_of(header, self.path / _HEADER) if header else migration.CONFIG_VERSION
+
+    def _stored_config(self) -> dict[str, Any]:
+        return migration.migrated((self._header() or {}).get("config", {}), self._config_version())
 
     def _has_results(self) -> bool:
         """Until one episode has ended, as after a wrong model's name, there is nothing that a change could spoil."""

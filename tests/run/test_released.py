@@ -1,0 +1,90 @@
+"""What the first release began goes on. The files in tests/released are as its code wrote them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.chat_server import ChatServer, completion, in_turn
+from tfrl.errors import InputError
+from tfrl.migration import CONFIG_VERSION, as_begun
+from tfrl.recipes.load import load_recipe
+from tfrl.run.changes import changed_fields
+from tfrl.run.evaluate import evaluate
+from tfrl.run.generations import GenerationsConfig
+from tfrl.run.preflight import load_tasks, rule_of
+from tfrl.run.resume import check_config
+from tfrl.run.train import train
+from tfrl.sandbox.protocol import Environment
+from tfrl.serve.server import with_policy
+from tfrl.tasks.files import digest
+from tfrl.tasks.task import Task
+from tfrl.workdir import Workdir
+
+RELEASED = Path(__file__).parents[1] / "released"
+RECIPES = {row["recipe"]: row for row in map(json.loads, (RELEASED / "recipes.jsonl").read_text().splitlines())}
+DEFAULTS = json.loads((RELEASED / "defaults.json").read_text())
+
+
+def begun(folder, config):
+    (folder / "config.json").write_text(json.dumps({"format_version": 1, **config, "pins": {}}))
+    return Workdir(folder)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_every_recipe_may_resume(name, tmp_path):
+    check_config(begun(tmp_path, RECIPES[name]["config"]), load_recipe(name))
+    if "tasks" in RECIPES[name]:
+        split = load_tasks(load_recipe(name), rule_of(Workdir(tmp_path)))
+        assert digest([*split.train, *split.heldout]) == RECIPES[name]["tasks"]
+
+
+def test_a_task_in_a_project_has_the_same_hash():
+    assert digest([Task("a", "b", environment=Environment(folder="/project"))]) == DEFAULTS["task"]
+
+
+def test_a_run_keeps_the_defaults_that_it_began_with_however_often_it_resumes(tmp_path):
+    shutil.copy(RELEASED / "config.json", tmp_path)
+    for _ in range(2):
+        train(load_recipe("smoke", ["steps=0"]), tmp_path)
+        rollout = Workdir(tmp_path).read_config()["rollout"]
+        assert (rollout["replays"], rollout["shared_workspace"]) == (0, False)
+    with pytest.raises(InputError, match=r"rollout.replays \(0 -> 9\)"):
+        train(load_recipe("smoke", ["rollout.replays=9"]), tmp_path)
+
+
+def test_only_an_old_run_gets_an_old_default():
+    stored, config = RECIPES["offline"]["config"], load_recipe("offline")
+    assert as_begun(config, stored, 1).traces.cut and as_begun(config, stored, CONFIG_VERSION) == config
+
+
+def test_a_served_run_may_resume_though_it_now_takes_its_policys_prompt(tmp_path):
+    (parent := tmp_path / "parent").mkdir()
+    shutil.copy(RELEASED / "config.json", parent)
+    config = with_policy(load_recipe("harness"), str(parent))
+    given = {"model": config.model, "revision": config.revision, "init_from": str(parent)}
+    check_config(begun(tmp_path, RECIPES["harness"]["config"] | given), config)
+
+
+def test_an_evaluation_resumes(add_task, tmp_path):
+    with ChatServer(in_turn(completion("```bash\nsubmit\n```"))) as server:
+        summary = evaluate(server.url, [add_task], tmp_path)
+        header = json.loads((tmp_path / "evaluation.json").read_text())
+        old = {name: header[name] for name in ("format_version", "policy", "model", "tasks")}
+        (tmp_path / "evaluation.json").write_text(json.dumps(old | {"config": DEFAULTS["eval"]}))
+        for _ in range(2):
+            assert evaluate(server.url, [add_task], tmp_path) == summary and len(server.bodies) == 1
+
+
+def test_generations_may_resume():
+    stored, config = (
+        DEFAULTS["generations"],
+        GenerationsConfig(train=load_recipe("smoke"), practice=load_recipe("install")),
+    )
+    assert not changed_fields(stored, as_begun(config, stored, 1), ("train", "practice", "autoinstall.remote"))
+
+
+def test_a_config_from_a_later_tfrl_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Upgrade tfrl"):
+        begun(tmp_path, {"config_version": CONFIG_VERSION + 1}).read_config()

@@ -1,0 +1,50 @@
+"""Hashes of what a config only names: the user's own code, and the projects that tasks start from."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfrl import config as configs
+from tfrl import storage
+from tfrl.sandbox import project
+from tfrl.tasks.task import Task
+from tfrl.user_source import UserSource, source_of
+
+CODE = "code"  # The pin, and the folder that keeps the source.
+
+
+class OwnCode:
+    """The source of a config's plug-ins, as it is now."""
+
+    def __init__(self, config: Any) -> None:
+        data = configs.to_json(config)
+        names = {name for name in configs.plugins(data) if isinstance(name, str) and ":" in name}
+        names |= {name for name in data["reward"]["own"] if isinstance(name, str)}
+        self._sources: dict[str, UserSource] = {name: found for name in names if (found := source_of(name))}
+
+    @property
+    def pins(self) -> dict[str, Any]:
+        return {CODE: {name: source.digest for name, source in sorted(self._sources.items())}} if self._sources else {}
+
+    def keep(self, folder: Path) -> None:
+        for source in self._sources.values():
+            for path, text in source.files.items():
+                storage.write_atomic(folder / CODE / path, text.encode(errors="backslashreplace"))
+
+
+def project_pins(tasks: Iterable[Task]) -> dict[str, Any]:
+    """A project in an image is fixed by the image's name."""
+    environments = (task.environment for task in tasks if task.environment)
+    places = sorted({(each.folder, each.commit) for each in environments if each.folder and not each.image})
+    digests = {"@".join(filter(None, place)): project.digest(*place) for place in places}
+    return {"projects": digests} if digests else {}
+
+
+def changed_pins(stored: Mapping[str, Any], pins: Mapping[str, Any], folder: Path) -> list[str]:
+    """Only what both have is compared, so a run from before a pin takes it on when it resumes."""
+
+    def changed(pin: str) -> list[str]:
+        return [name for name, digest in pins.get(pin, {}).items() if stored.get(pin, {}).get(name, digest) != digest]
+
+    code = [f"the code of {name} (its earlier source is in {folder / CODE})" for name in changed(CODE)]
+    return code + [f"the project {name}" for name in changed("projects")]
