@@ -22,7 +22,7 @@ from tfrl.run.autoinstall import local_folder
 from tfrl.run.stop import Stop
 from tfrl.sandbox.choose import SandboxConfig, choose_backend
 from tfrl.sandbox.protocol import Backend
-from tfrl.synth.faults import KINDS, Kind
+from tfrl.synth.faults import KINDS, SLIPS, Kind
 from tfrl.synth.maker import Candidate, Maker
 from tfrl.synth.reach import Unmeasurable
 from tfrl.tasks.files import read_tasks
@@ -44,7 +44,7 @@ class SynthConfig:
     sandbox: SandboxConfig = field(default_factory=SandboxConfig)
 
     def __post_init__(self) -> None:
-        if not set(self.kinds) - {"deleted", "several"} and set(self.kinds) != {"deleted"}:
+        if not self.kinds or ("several" in self.kinds and not set(self.kinds) - {"deleted", "several", *SLIPS}):
             raise InputError("kinds needs one kind at least, and `several` needs a kind of bug to combine")
 
 

@@ -1,13 +1,15 @@
 """The faults that can be put into one function. Each keeps the code valid, and all else as it was written."""
 
+import functools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
+from tfrl.synth import slips
 from tfrl.synth.functions import Function
 
 Kind = Literal[
@@ -21,8 +23,19 @@ Kind = Literal[
     "variable",
     "deleted",
     "several",
+    "name",
+    "import",
+    "attribute",
+    "missing_argument",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+# The easier kinds, each with the exception that must show its place.
+SLIPS: dict[Kind, str] = {
+    "name": "NameError",
+    "import": "NameError",
+    "attribute": "AttributeError",
+    "missing_argument": "TypeError",
+}
 
 _COMPARISONS: dict[type, tuple[type, ...]] = {
     cst.LessThan: (cst.LessThanEqual, cst.GreaterThan),
@@ -57,15 +70,20 @@ class Fault:
     kind: Kind
     function: Function
     line: int  # In the file, where its statement starts.
-    module: cst.Module
-    old: cst.CSTNode
-    new: cst.CSTNode | None
+    site: Function  # The lines that change: the function's, or those of an import that it needs.
+    source: Callable[[], str]  # What they become.
 
-    def source(self) -> str:
-        """Of the whole function."""
-        module = self.module.deep_remove(self.old) if self.new is None else self.module.deep_replace(self.old, self.new)
-        assert isinstance(module, cst.Module)
-        return module.code.partition("\n")[2] if self.function.source[0].isspace() else module.code
+
+def _replaced(function: Function, module: cst.Module, old: cst.CSTNode, new: cst.CSTNode | None) -> str:
+    changed = module.deep_remove(old) if new is None else module.deep_replace(old, new)
+    assert isinstance(changed, cst.Module)
+    return changed.code.partition("\n")[2] if function.source[0].isspace() else changed.code
+
+
+def import_faults(function: Function, text: str) -> list[Fault]:
+    """`text` is that of the function's file."""
+    lost = slips.lost_imports(function, text)
+    return [Fault("import", function, line, site, functools.partial(str, source)) for line, site, source in lost]
 
 
 def faults_of(function: Function, rng: random.Random) -> list[Fault]:
@@ -87,8 +105,13 @@ def faults_of(function: Function, rng: random.Random) -> list[Fault]:
     names = [each.name.value for each in (*definition.params.params, *definition.params.kwonly_params)]
     names = [name for name in names if name not in ("self", "cls")]
     offset = function.first - 1 - indented
+
+    def fault(kind: Kind, statement: cst.CSTNode, old: cst.CSTNode, new: cst.CSTNode | None) -> Fault:
+        source = functools.partial(_replaced, function, module, old, new)
+        return Fault(kind, function, positions[statement].start.line + offset, function, source)
+
     found = [
-        Fault(kind, function, positions[statement].start.line + offset, module, node, new)
+        fault(kind, statement, node, new)
         for statement, parent, node in _nodes(definition.body, definition.body)
         for kind, new in _changes(node, parent, names, rng)
     ]
@@ -96,8 +119,7 @@ def faults_of(function: Function, rng: random.Random) -> list[Fault]:
     kept = statements[:1] if definition.get_docstring() is not None else ()
     if len(statements) > len(kept) and function.last - positions[statements[len(kept)]].start.line - offset >= 2:
         empty = definition.body.with_changes(body=[*kept, cst.parse_statement("raise NotImplementedError")], footer=())
-        line = positions[statements[len(kept)]].start.line + offset
-        found.append(Fault("deleted", function, line, module, definition.body, empty))
+        found.append(fault("deleted", statements[len(kept)], definition.body, empty))
     return found
 
 
@@ -117,7 +139,7 @@ def _changes(
         yield "comparison", _with_operator(node, rng.choice(_COMPARISONS[type(node.operator)]))
     if isinstance(node, cst.BinaryOperation | cst.AugAssign) and type(node.operator) in _ARITHMETIC:
         sides = (node.left, node.right) if isinstance(node, cst.BinaryOperation) else (node.value,)
-        if not any(isinstance(side, _TEXT) for side in sides):
+        if not any(map(_is_text, sides)):
             yield "arithmetic", _with_operator(node, rng.choice(_ARITHMETIC[type(node.operator)]))
     if isinstance(node, cst.BooleanOperation):
         yield "logic", _with_operator(node, cst.Or if isinstance(node.operator, cst.And) else cst.And)
@@ -144,6 +166,17 @@ def _changes(
             yield "arguments", node.with_changes(args=arguments)
     if isinstance(node, cst.Name) and node.value in names and len(names) > 1 and _is_read(node, parent):
         yield "variable", node.with_changes(value=rng.choice([name for name in names if name != node.value]))
+    if isinstance(node, cst.Name) and _is_looked_up(node, parent) and (typed := slips.misspelt(node.value, rng)):
+        yield "name", node.with_changes(value=typed)
+    stored = isinstance(parent, cst.AssignTarget | cst.AnnAssign)
+    if isinstance(node, cst.Attribute) and not stored and (name := slips.misremembered(node.attr.value, rng)):
+        yield "attribute", node.with_changes(attr=cst.Name(name))
+    if isinstance(node, cst.Call) and (shorter := slips.without_last_argument(node)):
+        yield "missing_argument", shorter
+
+
+def _is_text(node: cst.CSTNode) -> bool:
+    return isinstance(node, _TEXT) or (isinstance(node, cst.BinaryOperation) and any(map(_is_text, node.children)))
 
 
 def _with_operator(node: cst.CSTNode, operator: type) -> cst.CSTNode:
@@ -168,3 +201,9 @@ def _is_read(node: cst.Name, parent: cst.CSTNode) -> bool:
     if isinstance(parent, cst.Arg | cst.Return | cst.Assign | cst.Index):
         return parent.value is node
     return isinstance(parent, cst.BinaryOperation | cst.Comparison | cst.ComparisonTarget)
+
+
+def _is_looked_up(node: cst.Name, parent: cst.CSTNode) -> bool:
+    called = isinstance(parent, cst.Call) and parent.func is node
+    owns = isinstance(parent, cst.Attribute | cst.Subscript) and parent.value is node
+    return called or owns or _is_read(node, parent)

@@ -14,10 +14,11 @@ from pathlib import Path
 
 from tfrl.autoinstall import record as records
 from tfrl.autoinstall.record import Record
+from tfrl.episode import CaseResult
 from tfrl.errors import InputError
 from tfrl.feedback import static
 from tfrl.sandbox.protocol import Backend, Limits
-from tfrl.synth.faults import KINDS, Fault, Kind, faults_of
+from tfrl.synth.faults import KINDS, SLIPS, Fault, Kind, faults_of, import_faults
 from tfrl.synth.functions import Function, functions_of, rewritten, without_copies
 from tfrl.synth.reach import Reach, measure
 from tfrl.tasks import commands, layout, patches
@@ -26,13 +27,14 @@ from tfrl.tasks.stage import stage
 from tfrl.tasks.task import Task, Verdict
 
 _NEIGHBOURS = 4  # Functions of one origin. Faults are combined only within one, so that none spans a held-out split.
-_NAMED = 3  # Failing tests in a prompt.
 _TRIES_AT_SEVERAL = 200
 _ORDERS = 3  # Kinds that take the functions in the same order share the runs of their references.
 _CHANCE = re.compile(
     r"random|hypothesis|[Ff]aker"
 )  # Such a test passes steadily, but may notice a fault only at times.
 _FAILURES_BEYOND_CHANCE = 6
+# An operator that its operands do not have, as where strings are subtracted, is no person's mistake.
+_ABSURD = re.compile(r"unsupported operand type|can only concatenate|can't multiply sequence|not supported between")
 _REFERENCE_SECONDS, _AGENT_SECONDS = 20.0, 60.0  # Of CPU, for one run of the tests.
 _MEMORY_MB, _PROCESSES = 4096, 256
 
@@ -92,6 +94,8 @@ class Maker:
             passing = tuple(test for test in passing if outcomes.get(test) == "passed")
             if verdict.reason.startswith("the solution") or not failing or not outcomes.keys() >= {*task.pass_to_pass}:
                 return None
+            if not _is_true_to_kind(candidate, [case for case in verdict.cases if case.id in failing]):
+                return None
             by_chance = all(_CHANCE.search(self._files.get(path, "")) for path in commands.files_of(failing))
             if not by_chance or runs * len(failing) >= _FAILURES_BEYOND_CHANCE:
                 break
@@ -107,7 +111,7 @@ class Maker:
 
     def confirm(self, candidate: Candidate) -> None:
         """Only faults that fail tests on their own are combined, so that each has to be found."""
-        if candidate.kind not in ("several", "deleted"):
+        if candidate.kind not in ("several", "deleted", *SLIPS):
             self._confirmed += candidate.faults
 
     def _queue(self, kind: Kind) -> Iterator[Fault]:
@@ -140,7 +144,7 @@ class Maker:
         if function not in self._faults:
             rng = random.Random(f"{self._seed}/{function.path}/{function.name}")
             tests = self._reach.choose(function.path, range(function.first + 1, function.last + 1), rng)
-            faults = faults_of(function, rng)
+            faults = faults_of(function, rng) + import_faults(function, self._files[function.path])
             faults = [
                 each for each in faults if set(tests).intersection(self._reach.tests_at(function.path, each.line))
             ]
@@ -150,7 +154,7 @@ class Maker:
     def _candidate(self, kind: Kind, faults: Sequence[Fault]) -> Candidate | None:
         before = {fault.function.path: self._files[fault.function.path] for fault in faults}
         after = {
-            path: rewritten(text, ((each.function, each.source()) for each in faults if each.function.path == path))
+            path: rewritten(text, ((each.site, each.source()) for each in faults if each.function.path == path))
             for path, text in before.items()
         }
         if after == before or not all(map(static.parse, after.values())):
@@ -188,10 +192,10 @@ class Maker:
             return Verdict(False, (), str(error))
 
     def _prompt(self, candidate: Candidate, failing: Sequence[str]) -> str:
-        """It names tests, without their parameters or messages, which could hold the right value."""
+        """It names a test, without its parameters or message, which could hold the right value."""
         tests = list(dict.fromkeys(test.partition("[")[0] for test in failing))
-        more = f", and {len(tests) - _NAMED} more" if len(tests) > _NAMED else ""
-        symptom = f"Failing: {', '.join(tests[:_NAMED])}{more}."
+        more = f", and {len(tests) - 1} more" if len(tests) > 1 else ""
+        symptom = f"Failing: {tests[0]}{more}."
         function, project = candidate.faults[0].function, self._goal.name
         if candidate.kind == "deleted":
             work = f"Write the body of {function.name} in {function.path}, which {project} lacks."
@@ -200,6 +204,17 @@ class Maker:
         else:
             work = f"Find and fix the bug in {project}."
         return f"{work} Leave the tests as they are. {symptom}"
+
+
+def _is_true_to_kind(candidate: Candidate, failures: Sequence[CaseResult]) -> bool:
+    if candidate.kind in ("arithmetic", "comparison"):
+        return not any(case.error == "TypeError" and _ABSURD.search(case.message) for case in failures)
+    function = candidate.faults[0].function
+    return candidate.kind not in SLIPS or any(
+        (case.error, case.path) == (SLIPS[candidate.kind], function.path)
+        and function.first < case.line <= function.last
+        for case in failures
+    )
 
 
 def _limits(seconds: float) -> dict[str, float]:
