@@ -138,7 +138,7 @@ class Compacted:
     lost: tuple[Loss, ...]
 
 
-Ending = Literal["submitted", "out_of_steps", "out_of_context", "broken"]
+Ending = Literal["submitted", "out_of_steps", "out_of_context", "unparsed", "broken"]
 
 
 @dataclass(frozen=True)

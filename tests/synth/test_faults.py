@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.projects import SHOP
-from tfrl.synth.faults import faults_of
+from tfrl.synth.faults import faults_of, import_faults
 from tfrl.synth.functions import functions_of, rewritten, without_copies
 
 
@@ -31,10 +31,29 @@ def changed(text, kind):
         ("condition", "return a if not b else None", "return a if b else None"),
         ("arguments", "return pow(a, b)", "return pow(b, a)"),
         ("variable", "return a", "return b"),
+        ("attribute", "return a.real", "return a.reals"),
+        ("missing_argument", "return pow(2, b)", "return pow(2)"),
     ],
 )
 def test_each_kind_of_bug(kind, body, new):
     assert changed(f"class A:\r\n\tdef f(self, a, b):\r\n\t\t{body}\r\n", kind) == [[f"-{body}", f"+{new}"]]
+
+
+def test_a_misspelt_name_is_one_that_is_read():
+    ((_, new),) = changed("def f(total):\n    value = total\n", "name")
+    assert new.startswith("+value = t") and not new.endswith(" total")
+
+
+def test_an_import_is_lost_only_where_the_module_still_loads():
+    imports = "import os\nfrom re import (\n    A,\n    I,\n    sub,\n)\n"
+    text = f"{imports}def f(flags=I):\n    return os, sub, I\n"
+    faults = import_faults(*functions_of("a.py", text), text)
+    after = [rewritten(text, [(fault.site, fault.source())]) for fault in faults]
+    assert after == [text.replace("import os\n", ""), text.replace("    sub,\n", "")]
+
+
+def test_strings_are_not_subtracted():
+    assert changed("def f(a, b):\n    return a + ':' + b\n", "arithmetic") == []
 
 
 def test_a_statement_goes_but_not_a_first_assignment():

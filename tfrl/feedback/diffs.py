@@ -33,7 +33,7 @@ def words(text: str) -> list[str]:
 def hunks(old: str, new: str, split: bool = True) -> list[Hunk]:
     """The runs of lines that differ. With `split`, a run that keeps its length is taken a line at a time."""
     a, b = lines(old), lines(new)
-    head, tail = _common_ends(a, b)
+    head, tail = common_ends(a, b)
     matcher = difflib.SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=len(b) > 2000)
     found = []
     for tag, *bounds in matcher.get_opcodes():
@@ -117,7 +117,7 @@ def _distance(old: str, new: str) -> int | None:
 def edits(before: str, after: str) -> Iterator[tuple[str, str]]:
     """Pairs (old, new) with which the edit tool turns `before` into `after`, on whole tokens, smallest first."""
     a, b = _TOKEN.findall(before), _TOKEN.findall(after)
-    head, tail = _common_ends(a, b)
+    head, tail = common_ends(a, b)
     offsets = [0, *itertools.accumulate(map(len, a))]
     starts = [head, *(i for i in reversed(range(head)) if not a[i].isspace())]
     ends = [len(a) - tail, *(i + 1 for i in range(len(a) - tail, len(a)) if not a[i].isspace())]
@@ -139,7 +139,7 @@ def _awkward(old: str, new: str) -> bool:
     return not new or old != old.strip() or new != new.strip()
 
 
-def _common_ends(a: Sequence[str], b: Sequence[str]) -> tuple[int, int]:
+def common_ends(a: Sequence[str], b: Sequence[str]) -> tuple[int, int]:
     shorter = min(len(a), len(b))
     head = next((i for i in range(shorter) if a[i] != b[i]), shorter)
     return head, next((i for i in range(shorter - head) if a[-1 - i] != b[-1 - i]), shorter - head)

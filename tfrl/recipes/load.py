@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from tfrl import config as configs
 from tfrl import user_code
 from tfrl.errors import InputError, did_you_mean
-from tfrl.recipes import builtin, large, testbed
+from tfrl.recipes import builtin, large, repository, testbed
 from tfrl.run.config import RunConfig
 
 _BUILT_IN: dict[str, Callable[[], RunConfig]] = {
     recipe.__name__: recipe
     for recipe in (
         *(builtin.quickstart, builtin.quickstart_outcome_only, builtin.quickstart_interleaved, builtin.smoke),
-        *(builtin.install, builtin.offline, builtin.harness),
+        *(builtin.install, builtin.offline, builtin.harness, repository.repository),
         *(testbed.testbed, testbed.testbed_outcome_only, testbed.testbed_summaries),
         *(large.qwen2_1_5b_gpu, large.qwen3_8b_lora_gpu, large.qwen3_8b_pod),
     )

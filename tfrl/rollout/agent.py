@@ -98,6 +98,7 @@ class Agent:
     async def _play(self) -> Ending:
         if not self._history.has_room:
             return "out_of_context"
+        unparsed = 0
         while self._steps_left:
             try:
                 if summary := await self._summarizer.summarize_if_due(self._history, len(self._steps)):
@@ -111,6 +112,9 @@ class Agent:
             self._accept(turn)
             if turn.done:
                 return "submitted"
+            unparsed = unparsed + 1 if turn.step.status in ("unparsed", "unknown_tool") else 0
+            if unparsed and unparsed == self._config.max_unparsed:
+                return "unparsed"
         return "out_of_steps"
 
     async def _demonstrate(self) -> Ending:

@@ -49,6 +49,7 @@ class RolloutConfig:
     thinking: Literal["off", "kept", "stripped"] = "off"
     tools: tuple[Tool, ...] = BUILT_IN
     max_steps: int = 30  # Summaries do not count.
+    max_unparsed: int = 0  # So many replies in a row that call no tool end the episode. 0 for no limit.
     sampling: Sampling = field(default_factory=Sampling)
     observation_chars: int = 4000  # A longer observation loses its middle.
     episodes_at_once: int = 64
@@ -66,6 +67,8 @@ class RolloutConfig:
                 raise InputError(f"rollout.{name} is {getattr(self, name)}; it must be above 0")
         if self.replays < 0:
             raise InputError(f"rollout.replays is {self.replays}; it must be at least 0")
+        if self.max_unparsed < 0:
+            raise InputError(f"rollout.max_unparsed is {self.max_unparsed}; it must be at least 0")
         if self.sampling.max_tokens < 1 or self.sampling.temperature < 0 or not 0 < self.sampling.top_p <= 1:
             raise InputError(
                 f"rollout.sampling needs max_tokens >= 1, temperature >= 0, 0 < top_p <= 1: {self.sampling}"

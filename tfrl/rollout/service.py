@@ -169,11 +169,11 @@ class RolloutService:
                 scene = await staging.scene()
             sandbox = await scene.stage.open()
             try:
-                key = (*job.key, member)
-                workspace = Workspace(sandbox, scene.grader, scene.stage.start.texts, Random(str(key)))
-                agent = Agent(
-                    scene.stage, scene.prober, player, workspace, self.config, key, reviewer, job.help or Help()
+                key, staged = (*job.key, member), scene.stage
+                workspace = Workspace(
+                    sandbox, scene.grader, staged.start.texts, Random(str(key)), staged.task.files, staged.test_command
                 )
+                agent = Agent(staged, scene.prober, player, workspace, self.config, key, reviewer, job.help or Help())
                 return Played(index, member, await agent.run(self.reward, job.demonstration), scene, reviewer)
             finally:
                 await sandbox.close()

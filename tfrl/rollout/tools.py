@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
@@ -24,6 +24,9 @@ class Workspace:
     grader: Grader
     texts: Mapping[bytes, str] = field(default_factory=dict)  # Contents that need no decoding, nor long comparisons.
     random: Random = field(default_factory=Random)  # Seeded for the episode.
+    start: Mapping[str, str] = field(default_factory=dict)  # The files that the task starts with.
+    # The shell code that runs the visible tests of a project with these files. Empty where only the grader can.
+    test_command: Callable[[Mapping[str, str]], str] = lambda files: ""
 
     async def files(self) -> dict[str, str]:
         """Without the caches of tools, so that running one is no edit."""
@@ -69,7 +72,7 @@ class Shell:
         # Through standard input, since the kernel limits the length of an argument.
         result = await workspace.sandbox.run(["bash", "-c", 'eval "$(cat)"'], stdin=layout.encode(args["command"]))
         text = describe_command(result.output.decode("utf-8", "replace"), result.exit_status, result.limit)
-        return Outcome(text, _status(result.limit), result.exit_status)
+        return Outcome(text, status_at(result.limit), result.exit_status)
 
 
 @dataclass(frozen=True)
@@ -135,7 +138,7 @@ class RunTests:
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
         verdict = await workspace.grader.as_is(await workspace.files())
         if not verdict.cases:
-            return Outcome(f"No results: {verdict.reason}.", _status(verdict.limit), 1, (), overwrote={})
+            return Outcome(f"No results: {verdict.reason}.", status_at(verdict.limit), 1, (), overwrote={})
         return Outcome(describe_run(verdict), exit_status=int(not verdict.passed), tests=verdict.cases, overwrote={})
 
 
@@ -165,7 +168,7 @@ def describe_run(verdict: Verdict) -> str:
     return "\n".join(lines + [_describe(case) for case in verdict.cases if case.outcome == "failed"][:_FAILURES_SHOWN])
 
 
-def _status(limit: Limit | None) -> Status:
+def status_at(limit: Limit | None) -> Status:
     return "ok" if limit is None else "timeout" if limit == "time" else "limit"
 
 

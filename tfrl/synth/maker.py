@@ -36,6 +36,7 @@ _FAILURES_BEYOND_CHANCE = 6
 # An operator that its operands do not have, as where strings are subtracted, is no person's mistake.
 _ABSURD = re.compile(r"unsupported operand type|can only concatenate|can't multiply sequence|not supported between")
 _REFERENCE_SECONDS, _AGENT_SECONDS = 20.0, 60.0  # Of CPU, for one run of the tests.
+_QUICK_SECONDS = 5.0  # Where the tests take less, an edit that makes them hang is stopped sooner.
 _MEMORY_MB, _PROCESSES = 4096, 256
 
 
@@ -104,7 +105,7 @@ class Maker:
             prompt=self._prompt(candidate, failing),
             fail_to_pass=failing,
             pass_to_pass=passing,
-            limits=_limits(_AGENT_SECONDS),
+            limits=_limits(_AGENT_SECONDS if seconds > _QUICK_SECONDS else 3 * _QUICK_SECONDS),
             suite_command=f"{self._goal.suite.runner} --assert=plain {shlex.join(self._goal.suite.targets)}".strip(),
             flaky_tests=self._flaky,
         )
@@ -164,6 +165,7 @@ class Maker:
             return None
         self._seen.add(key)
         tests = self._reach.in_order(test for fault in faults for test in self._tests[fault.function])
+        visible = self._reach.with_neighbours(tests, random.Random(key))
         task = Task(
             id=f"{self.name}-{key}",
             prompt="",
@@ -172,7 +174,7 @@ class Maker:
             pass_to_pass=tuple(case for test in tests for case in self._reach.cases[test]),
             # pytest rewrites all the asserts of a file for their messages, which can take longer than the tests.
             test_command=f"{self._goal.suite.runner} --assert=plain {shlex.join(tests)}",
-            visible_command=f"{self._goal.suite.runner} {shlex.join(tests)}",
+            visible_command=f"{self._goal.suite.runner} {shlex.join(visible)}",
             environment=self._environment,
             start_patch=patch,
             reference_patch=patches.diff(after, before),

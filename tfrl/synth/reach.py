@@ -1,9 +1,10 @@
 """Which tests reach which lines, and so which few are worth running for a change to one function."""
 
 import dataclasses
+import itertools
 import random
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -17,6 +18,7 @@ from tfrl.sandbox.protocol import Backend, Environment, Limits, PathError
 
 _FOLDER = ".tfrl-coverage"
 _MOST_TESTS, _MOST_CASES, _MOST_FILES = 24, 100, 2
+_MOST_NEIGHBOURS = 40  # In cases.
 _SLOWEST_SECONDS = 3.0  # Under coverage. A test that takes longer would hold up every episode.
 
 
@@ -53,6 +55,14 @@ class Reach:
             ):
                 chosen[test] = len(self.cases[test])
         return self.in_order(chosen)
+
+    def with_neighbours(self, tests: Sequence[str], rng: random.Random) -> tuple[str, ...]:
+        """With some more tests of the same files. Those that pass clear the lines that they run."""
+        files = tuple({f"{test.partition('::')[0]}::" for test in tests})
+        others = [test for test in self.tests if test in self.cases and test.startswith(files) and test not in tests]
+        others = [test for test in rng.sample(others, len(others)) if len(self.cases[test]) <= _MOST_NEIGHBOURS // 4]
+        sizes = itertools.accumulate(len(self.cases[test]) for test in others)
+        return self.in_order([*tests, *others[: sum(size <= _MOST_NEIGHBOURS for size in sizes)]])
 
     def in_order(self, tests: Iterable[str]) -> tuple[str, ...]:
         """As the whole suite runs them, which a test may rely on."""

@@ -14,8 +14,16 @@ from tfrl.tasks.patch_text import split_lines
 _SHORTEST_NAME = 4
 # What the same method is called in another language, or on another type.
 _CONFUSED = {
-    **{"append": "add", "add": "append", "extend": "concat", "items": "iteritems", "strip": "trim", "index": "indexOf"},
-    **{"lower": "lowercase", "upper": "uppercase", "startswith": "starts_with", "endswith": "ends_with"},
+    "append": "add",
+    "add": "append",
+    "extend": "concat",
+    "items": "iteritems",
+    "strip": "trim",
+    "index": "indexOf",
+    "lower": "lowercase",
+    "upper": "uppercase",
+    "startswith": "starts_with",
+    "endswith": "ends_with",
 }
 
 

@@ -1,15 +1,16 @@
 """Gets a task ready to be played and graded, whatever its kind."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tfrl.sandbox.protocol import Backend, Limits, Sandbox
 from tfrl.tasks.admission import Admitting
 from tfrl.tasks.command_grading import CommandGrader
+from tfrl.tasks.commands import visible_command
 from tfrl.tasks.grading import SandboxGrader
-from tfrl.tasks.repository import Start, locate, prepare
+from tfrl.tasks.repository import Start, changes_between, locate, prepare
 from tfrl.tasks.task import Grader, Task
 
 
@@ -33,6 +34,12 @@ class Stage:
         if self.task.environment or self.task.test_command:
             return Admitting(self.task, CommandGrader(self.backend, self.start, self.limits))
         return Admitting(self.task, SandboxGrader(self.backend, self.task, self.limits))
+
+    def test_command(self, files: Mapping[str, str]) -> str:
+        """The shell code that runs a workspace's visible tests, if the task has a command or an environment."""
+        if not (self.task.environment or self.task.test_command):
+            return ""
+        return visible_command(self.task, files, changes_between(self.task.files, files)) or ""
 
     def solution(self) -> dict[str, str] | None:
         """The whole workspace as the reference leaves it."""

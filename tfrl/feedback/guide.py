@@ -1,0 +1,158 @@
+"""The annotator for the repository tools: run the tests, read the failure, open the place, edit, test again."""
+
+import builtins
+import dataclasses
+import itertools
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from tfrl.episode import Call, Feedback, Step
+from tfrl.feedback import diffs
+from tfrl.feedback.annotator import Needs, View, When
+from tfrl.feedback.reference import Reference
+from tfrl.feedback.route import Route
+from tfrl.feedback.steps import quote, repeated, runs_tests, tool
+from tfrl.tasks import places
+
+_TOKEN = re.compile(r"\w+|[-+*/<>=!%&|]+|\s+|.", re.DOTALL)
+_NAME = re.compile(r"[^\W\d]\w*")
+_OFFERED = re.compile(r'^(\S+):\d+: .*\nNameError: .*"((?:from \S+ )?import [^"]+)"', re.MULTILINE)
+_CITED = re.compile(r"^(\S+):(\d+):", re.MULTILINE)
+_COMMON_KNOWLEDGE = frozenset(keyword.kwlist).union(vars(builtins), *map(dir, (str, list, dict, set)))
+_MOST_CONTEXT = 8  # Tokens on either side of a change, to make it unique on its line.
+
+
+class _Move(NamedTuple):
+    advice: str
+    call: Call | None = None
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A hint holds only what the student could work out from what it has seen.
+
+    The reference chooses among the places and names that are on the screen, and never adds one. Where the fault is not
+    within sight of any, the hint says how to look, and suggests no action. `Reference` judges each edit.
+    """
+
+    when: ClassVar[When] = "step"
+    needs: ClassVar[Needs] = frozenset({"reference", "sandbox"})
+    around: int = 10  # As the tool `view` has it.
+
+    async def annotate(self, view: View) -> list[Feedback]:
+        if view.task is None or view.task.reference is None or view.grader is None:
+            return []
+        step, route = view.steps[-1], Route(view, view.task, view.grader)
+        move = await self._next_move(route)
+        found = await self._judge(step, route, move)
+        suggestion = view.spell(move.call) if move.call and move.call != step.call else None
+        told = (dataclasses.replace(each, text=move.advice, suggestion=suggestion, paths=()) for each in found)
+        return [new if old.fault else old for old, new in zip(found, told, strict=True)]
+
+    async def _judge(self, step: Step, route: Route, move: _Move) -> list[Feedback]:
+        def verdict(fault: bool, evidence: str) -> list[Feedback]:
+            kind = "departure" if fault else "progress"
+            return [Feedback(step.index, kind, move.advice, evidence, privileged=True, fault=fault)]
+
+        if step.status != "ok" and not runs_tests(step):
+            return verdict(True, f"The step ended as {step.status}: {quote(step.observation)}")
+        if step.call == move.call:
+            return verdict(False, "It is the next step on the way to the reference.")
+        if tool(step) == "submit" or (step.changes and not runs_tests(step)):
+            return list(await Reference().annotate(route.view))
+        if repeated(route.view.steps):
+            return verdict(True, "An earlier step showed this.")
+        return []
+
+    async def _next_move(self, route: Route) -> _Move:
+        since = list(itertools.takewhile(lambda step: not _edits(step), reversed(route.earlier)))
+        tested = any(map(runs_tests, since)) or (route.before == route.start and route.tested())
+        if not tested:
+            return _Move("Run the tests to see what fails.", Call("test"))
+        if await route.passes(route.before):
+            return _Move("The tests pass, so submit the work.", Call("submit"))
+        changed = (path for path, text in route.start.items() if route.before.get(path) != text)
+        if not all(diffs.towards(route.start[p], route.before.get(p, ""), route.target[p]) for p in changed):
+            return _Move("The tests still fail after your change, so take it back.", Call("reset"))
+        if move := await _import(route):
+            return move
+        return next(itertools.chain(_replacements(route), self._looks(route)), None) or _Move(
+            "Open a line that the failure points at, and compare what it does with what the test expects."
+        )
+
+    def _looks(self, route: Route) -> Iterator[_Move]:
+        """At a place or a function that has been named, and that has a faulty line in sight."""
+        files, asked = route.before, [step.call for step in route.earlier]
+        for path, hunk in _faults(route):
+            line, name = hunk.start + 1, places.short(path, files)
+            cited = (
+                int(found[2])
+                for step in route.earlier
+                for found in _CITED.finditer(step.observation)
+                if found[1] == name
+            )
+            sights = [f"{name}:{each}" for each in cited if line in places.window(files[path], each, self.around)]
+            for qualified, node in places.definitions(files[path]):
+                if node.lineno <= line <= (node.end_lineno or 0) and f" {qualified} in {path}" in route.view.prompt:
+                    sights.insert(0, qualified)
+            calls = [Call("view", {"place": sight}) for sight in sights]
+            if calls and not any(call in asked for call in calls):
+                yield _Move(f"Open {sights[0]}, and read the code around it.", calls[0])
+
+
+def _edits(step: Step) -> bool:
+    return bool(step.changes) and not runs_tests(step)
+
+
+def _faults(route: Route) -> Iterator[tuple[str, diffs.Hunk]]:
+    for path in route.faulty:
+        if path in route.before:
+            yield from ((path, hunk) for hunk in diffs.hunks(route.before[path], route.target[path]))
+
+
+async def _import(route: Route) -> _Move | None:
+    """The one that the last run of the tests offered, if it is the right one."""
+    offer = _OFFERED.search(next(step for step in reversed(route.earlier) if runs_tests(step)).observation)
+    for path in places.meant(offer[1], route.before) if offer else ():
+        assert offer
+        lines = diffs.lines(route.before[path])
+        lines.insert(places.after_imports(route.before[path]), f"{offer[2]}\n")
+        if await route.passes({**route.before, path: "".join(lines)}):
+            return _Move("Add the import that the error names.", Call("insert", {"place": offer[1], "text": offer[2]}))
+    return None
+
+
+def _replacements(route: Route) -> Iterator[_Move]:
+    """On a line that has been shown, and with no name that has not."""
+    files, seen = route.before, [step.observation for step in route.earlier]
+    known = _COMMON_KNOWLEDGE.union(*map(_NAME.findall, (route.view.prompt, *seen)))
+    for path, hunk in _faults(route):
+        line = hunk.start + 1
+        if hunk.end != line or hunk.new_end != hunk.new_start + 1:
+            continue
+        pair = _smallest(diffs.lines(files[path])[hunk.start], diffs.lines(route.target[path])[hunk.new_start])
+        shown = any(places.is_shown(text, path, line, files) for text in seen)
+        if pair and shown and known.issuperset(_NAME.findall(" ".join(pair))):
+            place = f"{places.short(path, files)}:{line}"
+            call = Call("replace", {"place": place, "old": pair[0], "new": pair[1]})
+            yield _Move("Correct the line that explains the failure. It is among those shown.", call)
+
+
+def _smallest(line: str, wanted: str) -> tuple[str, str] | None:
+    """The old and the new text that change a line so, on whole tokens, with as few names and tokens as will do."""
+    old, new = _TOKEN.findall(line), _TOKEN.findall(wanted)
+    head, tail = diffs.common_ends(old, new)
+    pairs = (
+        ("".join(old[start : len(old) - end]).strip(), "".join(new[start : len(new) - end]).strip())
+        for start in range(head, max(head - _MOST_CONTEXT, 0) - 1, -1)
+        for end in range(tail, max(tail - _MOST_CONTEXT, 0) - 1, -1)
+    )
+    right = (pair for pair in pairs if pair[0] and places.replaced(line, *pair) == [wanted])
+
+    def size(pair: tuple[str, str]) -> tuple[int, int]:
+        return len(_TOKEN.findall(pair[0])), sum(not keyword.iskeyword(name) for name in _NAME.findall(pair[0]))
+
+    return min(right, key=size, default=None)

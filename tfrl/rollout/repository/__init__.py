@@ -1,0 +1,1 @@
+"""Tools that fit a large project into a small context."""

@@ -1,0 +1,1 @@
+"""Code that runs inside a sandbox, on the project's own Python."""
