@@ -12,7 +12,8 @@ _BUILT_IN: dict[str, Callable[[], RunConfig]] = {
     recipe.__name__: recipe
     for recipe in (
         *(builtin.quickstart, builtin.quickstart_outcome_only, builtin.quickstart_interleaved, builtin.smoke),
-        *(builtin.install, builtin.offline, builtin.harness, repository.repository),
+        *(builtin.install, builtin.offline, builtin.harness),
+        *(repository.repository, repository.repository_outcome_only),
         *(testbed.testbed, testbed.testbed_outcome_only, testbed.testbed_summaries),
         *(large.qwen2_1_5b_gpu, large.qwen3_8b_lora_gpu, large.qwen3_8b_pod),
     )

@@ -52,3 +52,17 @@ def repository() -> RunConfig:
         batch=BatchShape(row_tokens=_CONTEXT),
         learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=19, final_fraction=0.1),
     )
+
+
+def repository_outcome_only() -> RunConfig:
+    """Plain GRPO with the same tools, and as many episodes, in groups."""
+    config = repository()
+    exploring = replace(config.rollout, sampling=replace(config.rollout.sampling, temperature=1.0))
+    return replace(
+        config,
+        groups=config.groups // 4,
+        group_size=4,
+        rollout=exploring,
+        feedback=FeedbackConfig(annotators=()),
+        credit=CreditConfig(),
+    )
