@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from tfrl.episode import Call, Feedback, Step
-from tfrl.feedback import diffs
+from tfrl.feedback import diffs, trust
 from tfrl.feedback.annotator import Needs, View, When
 from tfrl.feedback.reference import Reference
 from tfrl.feedback.route import Route
@@ -45,12 +45,17 @@ class Guide:
     async def annotate(self, view: View) -> list[Feedback]:
         if view.task is None or view.task.reference is None or view.grader is None:
             return []
-        step, route = view.steps[-1], Route(view, view.task, view.grader)
+        route = Route(view, view.task, view.grader)
         move = await self._next_move(route)
-        found = await self._judge(step, route, move)
-        suggestion = view.spell(move.call) if move.call and move.call != step.call else None
-        told = (dataclasses.replace(each, text=move.advice, suggestion=suggestion, paths=()) for each in found)
-        return [new if old.fault else old for old, new in zip(found, told, strict=True)]
+        return [_retold(piece, move, view) for piece in await self._judge(view.steps[-1], route, move)]
+
+    async def in_hindsight(self, view: View) -> list[Feedback]:
+        pieces = []
+        for piece in await Reference().in_hindsight(view):
+            assert view.task and view.grader
+            then = view.until(piece.step)
+            pieces.append(_retold(piece, await self._next_move(Route(then, view.task, view.grader)), then))
+        return pieces
 
     async def _judge(self, step: Step, route: Route, move: _Move) -> list[Feedback]:
         def verdict(fault: bool, evidence: str) -> list[Feedback]:
@@ -72,11 +77,11 @@ class Guide:
         tested = any(map(runs_tests, since)) or (route.before == route.start and route.tested())
         if not tested:
             return _Move("Run the tests to see what fails.", Call("test"))
-        if await route.passes(route.before):
+        if await trust.is_done(route, route.before):
             return _Move("The tests pass, so submit the work.", Call("submit"))
         changed = (path for path, text in route.start.items() if route.before.get(path) != text)
         if not all(diffs.towards(route.start[p], route.before.get(p, ""), route.target[p]) for p in changed):
-            return _Move("The tests still fail after your change, so take it back.", Call("reset"))
+            return _Move("Your change does not mend the fault, so take it back.", Call("reset"))
         if move := await _import(route):
             return move
         return next(itertools.chain(_replacements(route), self._looks(route)), None) or _Move(
@@ -101,6 +106,12 @@ class Guide:
             calls = [Call("view", {"place": sight}) for sight in sights]
             if calls and not any(call in asked for call in calls):
                 yield _Move(f"Open {sights[0]}, and read the code around it.", calls[0])
+
+
+def _retold(piece: Feedback, move: _Move, view: View) -> Feedback:
+    """`Reference` names the faulty line and spells out its fix, whatever the student has seen."""
+    suggestion = view.spell(move.call) if move.call and move.call != view.steps[-1].call else None
+    return dataclasses.replace(piece, text=move.advice, suggestion=suggestion, paths=()) if piece.fault else piece
 
 
 def _edits(step: Step) -> bool:

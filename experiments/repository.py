@@ -1,0 +1,57 @@
+"""From project names to a trained model, with the commands of the README. It writes experiments/results/repository.json.
+
+    .venv/bin/python experiments/repository.py
+
+The same command goes on after an interruption. A stage that has its result is not run again.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+from results_file import FOLDER, Results
+
+_PROJECTS = "toolz==1.2.0,h11==0.16.0,marshmallow==4.4.0,tabulate==0.10.0,sqlparse==0.5.3,cachetools==5.5.2"
+_TRAIN = flags.DEFINE_list("train", _PROJECTS, "The projects to train on.")
+_HELDOUT = flags.DEFINE_list("heldout", "semver==3.0.4,voluptuous==0.15.2", "The projects to evaluate on.")
+_TASKS = flags.DEFINE_integer("tasks", 70, "Tasks of each project.")
+_SEED = flags.DEFINE_integer("seed", 0, "Of the tasks and of training.")
+_RUNS = flags.DEFINE_string("runs", "runs/repository", "The folder of the environments, tasks and workdirs.")
+_OUT = flags.DEFINE_string("out", str(FOLDER / "repository.json"), "The file of results.")
+
+
+def measure(arguments: Sequence[str]) -> dict[str, Any]:
+    began = time.monotonic()
+    process = subprocess.Popen([sys.executable, "-m", "tfrl", *arguments, "--json"], stdout=subprocess.PIPE)
+    assert process.stdout
+    output = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"tfrl {' '.join(arguments)} failed.")
+    kept = {name: value for name, value in json.loads(output).items() if name not in ("environments", "report")}
+    return kept | {"seconds": time.monotonic() - began, "peak_bytes": usage.ru_maxrss * 1024}
+
+
+def main(argv: Sequence[str]) -> None:
+    results, runs, seed = Results(_OUT.value), Path(_RUNS.value), f"--set=seed={_SEED.value}"
+    stages = {}
+    for part, projects in (("train", _TRAIN.value), ("heldout", _HELDOUT.value)):
+        count = f"--count={_TASKS.value * len(projects)}"
+        stages[f"autoinstall_{part}"] = ["autoinstall", *projects, f"--out={runs / part}"]
+        stages[f"synth_{part}"] = ["synth", f"--env={runs / part}", f"--out={runs / part}.jsonl", count, seed]
+    tasks = [f"--set=tasks={runs}/train.jsonl", f"--set=eval_tasks={runs}/heldout.jsonl", seed]
+    for recipe in ("repository", "repository_outcome_only"):
+        stages[recipe] = ["train", f"--recipe={recipe}", f"--workdir={runs / recipe}", *tasks]
+    for name, arguments in stages.items():
+        if name not in results.values:
+            results.put(name, measure(arguments))
+
+
+if __name__ == "__main__":
+    app.run(main)
