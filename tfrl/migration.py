@@ -7,7 +7,6 @@ new field needs an entry only if its default is not what runs did without it.
 
 import copy
 import dataclasses
-import functools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -45,7 +44,9 @@ def as_begun(config: _Config, stored: Mapping[str, Any], version: int) -> _Confi
     """`config`, with the old default that `stored` has wherever it has today's."""
     stored, kept = migrated(stored, version), []
     for parents, name, old in _changes_after(version):
-        section = functools.reduce(lambda value, part: getattr(value, part, None), parents, config)
+        section: Any = config
+        for part in parents:
+            section = getattr(section, part, None)
         if dataclasses.is_dataclass(section) and (_section(stored, parents) or {}).get(name, ...) == old:
             default = configs.default_of(type(section), name)
             if getattr(section, name) == default != old:
