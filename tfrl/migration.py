@@ -19,7 +19,15 @@ _Config = TypeVar("_Config")
 
 CONFIG_VERSION = 2
 _BEFORE: dict[int, dict[str, Any]] = {
-    2: {"rollout.replays": 0, "rollout.shared_workspace": False, "traces.cut": True},
+    2: {
+        "rollout.replays": 0,
+        "rollout.shared_workspace": False,
+        "traces.cut": True,
+        "synth.kinds": [
+            *("comparison", "arithmetic", "logic", "constant", "condition"),
+            *("statement", "arguments", "variable", "deleted", "several"),
+        ],
+    },
 }
 
 
