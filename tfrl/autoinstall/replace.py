@@ -51,7 +51,7 @@ def prepare(folder: Path, record: Record, earlier: Record | None) -> Record:
         workspace.delete(str(work / name))
     new, old, known = _files(work), _files(folder), written(folder)
     ours = known or _as_built(folder, old, earlier)
-    aside = next(path for number in itertools.count(1) if not os.path.lexists(path := folder / f"kept-{number}"))
+    aside = next(free for number in itertools.count(1) if not os.path.lexists(free := folder / f"kept-{number}"))
     for part in _PARTS:
         for path, digest in old[part].items():
             if digest in (ours.get(part, {}).get(path), new[part].get(path)):

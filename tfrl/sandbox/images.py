@@ -217,7 +217,8 @@ def _modules(project: str) -> dict[str, str]:
 
 def _cover(found: dict[str, tuple[str, str]], lifted: str, template: str, inside: str) -> dict[str, str]:
     """Makes the project's installed copies lead to the workspace. Returns the mounts that put them in the image."""
-    mounts, ours = {}, _modules(template)
+    mounts: dict[str, str] = {}
+    ours = _modules(template)
     local = [
         (copy, path)
         for place in copies.package_folders(glob.glob(f"{glob.escape(lifted)}/*"))
