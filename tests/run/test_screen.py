@@ -77,6 +77,9 @@ def test_train_sets_invalid_tasks_aside_and_resumes_with_the_same_draws(tmp_path
     assert all(id.startswith("good") for step in played(tmp_path / "whole") for id in step)
     assert sum(whole.endings.values()) == whole.episodes == 18 and whole.endings["out_of_context"] == 0
 
+    assert sum(Workdir(tmp_path / "whole").evaluation(3)["unsolved"].values()) == 1
+    assert sum(n for name, n in Workdir(tmp_path / "whole").last_metrics().items() if name.startswith("unsolved/")) == 6
+
     train(quick(*changes, "steps=2"), tmp_path / "parts")
     shutil.rmtree(tmp_path / "cache" / "tfrl" / "checked")
     shutil.rmtree(tmp_path / "parts" / "episodes")

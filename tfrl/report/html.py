@@ -20,6 +20,7 @@ from tfrl.report.chart import line_chart, stacked_chart
 from tfrl.report.curves import Curves, Line
 from tfrl.report.examples import heldout_examples, training_examples
 from tfrl.report.seeds import settings
+from tfrl.report.stages import stages
 from tfrl.report.text import label, printable
 from tfrl.workdir import Workdir
 
@@ -117,8 +118,12 @@ def _one(run: _Run) -> dict[str, Any]:
         (lines(under("seconds/")), "Time", "seconds a step"),
         ({name: line for name, line in trouble.items() if any(y for _, y in line)}, "Errors", "errors a step"),
     ]
+    lost = stages(run.workdir, curves, (run.before, run.after))
     return {
         "run": run,
+        "stages": lost,
+        "stages_chart": Markup(stacked_chart(lost.per_step, "Unsolved training episodes", "step", "episodes a step")),
+        "invalid": (run.after or run.before or {}).get("invalid", []),
         "heldout_chart": Markup(_heldout_chart({"held-out tasks, no hints": run.heldout})),
         "success_chart": Markup(line_chart(success, "Training success", "step", "episodes solved", percent=True)),
         "errors_chart": Markup(_errors_chart(run)),

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 
 from tfrl.episode import Episode
 from tfrl.errors import RunError
+from tfrl.report.unsolved import STAGES, UNSOLVED, count_unsolved
 from tfrl.rollout.service import Collected
 from tfrl.run.ledger import ENDINGS
 from tfrl.tasks import facts
@@ -41,7 +42,9 @@ def check_mostly_whole(outcomes: Sequence[Outcomes]) -> None:
         raise RunError(f"{broken.total()} of {total} episodes broke, most with: {broken.most_common(1)[0][0]}")
 
 
-def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[str, float]) -> Tally:
+def tally(
+    collected: Collected, sampling: Mapping[str, float], batch: Mapping[str, float], tasks: Mapping[str, Task]
+) -> Tally:
     """`sampling` has the sampler's statistics, and `batch` those of `make_batch`."""
     whole = [episode for episode in collected.episodes if episode.ending != "broken"]
     own = [episode for episode in whole if episode.is_own]
@@ -71,6 +74,7 @@ def tally(collected: Collected, sampling: Mapping[str, float], batch: Mapping[st
         "annotator_errors": collected.annotator_errors,
         **Counter(f"faults/{piece.kind}" for piece in feedback if piece.fault),
         **Counter(ENDINGS + episode.ending for episode in collected.episodes if episode.is_own),
+        **{UNSOLVED + stage: count for stage, count in count_unsolved(own, tasks).items()},
         **{f"dropped/{reason}": count for reason, count in collected.dropped.items()},
         **{f"sampler/{name}": value for name, value in sampling.items() if not name.endswith("_seconds")},
         **{f"batch/{name}": value for name, value in batch.items() if f"batch/{name}" not in means},
@@ -116,6 +120,10 @@ def evaluation_figures(tasks: Sequence[Task], outcomes: Sequence[Outcomes]) -> d
         "by_tag": by_tag,
         "by_kind": {kind: {"solved": n, "tasks": of} for kind, (n, of) in sorted(by_tag.get("kind", {}).items())},
     }
+
+
+def unsolved_figures(counts: Sequence[Mapping[str, int]]) -> dict[str, int]:
+    return {stage: sum(each[stage] for each in counts) for stage in STAGES}
 
 
 def warnings(metrics: Mapping[str, float], tallies: Sequence[Tally]) -> Iterator[str]:

@@ -29,6 +29,7 @@ from tfrl.model.transformer import Weights
 from tfrl.report.html import write_report
 from tfrl.report.progress import Progress
 from tfrl.report.tensorboard import Board
+from tfrl.report.unsolved import count_unsolved
 from tfrl.run import figures, resume
 from tfrl.run.actor import Actor
 from tfrl.run.critic import score_groups
@@ -58,6 +59,7 @@ class Run:
         self._train_step = make_train_step(model, config.learn, config.credit)
         self._shape = host_shape(config.batch, model.mesh)
         self._checkpoints = Checkpoints(workdir.checkpoints, config.keep_checkpoints)
+        self._played = {} if feed else {task.id: task for task in setup.trainable}
         self._warned: Counter[str] = Counter()
         self._board: Board | None = None
         self._next_report = 0.0
@@ -145,7 +147,7 @@ class Run:
         shape = self._shape.widened(max(team.each(lambda: weighed.width)))
         batch, stats = team.own(lambda: weighed.packed(shape))
         stats |= {"scored_tokens": scored_tokens} if scores else {}
-        tallies = team.each(lambda: figures.tally(collected, fed.sampling, stats))
+        tallies = team.each(lambda: figures.tally(collected, fed.sampling, stats, self._played))
         team.each(lambda: figures.check_mostly_whole([tally["outcomes"] for tally in tallies]))
         micro_batches = max(team.each(lambda: int(batch.micro_batches)))
         played = figures.step_figures(tallies, micro_batches * hosts.count() * shape.rows * shape.row_tokens)
@@ -214,6 +216,8 @@ class Run:
         outcomes = team.each(lambda: figures.outcomes_of(episodes))
         team.each(lambda: figures.check_mostly_whole(outcomes))
         summary = figures.evaluation_figures(tasks, outcomes)
+        unsolved = team.each(lambda: count_unsolved(episodes, {task.id: task for task in tasks}))
+        summary["unsolved"] = figures.unsolved_figures(unsolved)
 
         def record() -> None:
             assert self._board

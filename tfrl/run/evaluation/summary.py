@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 from typing import Any
 
+from tfrl.report.unsolved import count_unsolved
 from tfrl.run.evaluation.records import Record
 from tfrl.tasks import facts
 from tfrl.tasks.task import Task
@@ -35,6 +36,7 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
     """Reads `results` once, and keeps only counts."""
     outcomes: Counter[tuple[int, int]] = Counter()  # Tasks, by how many samples were whole and how many solved.
     endings: Counter[str] = Counter()
+    unsolved: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
     by_tag: dict[str, dict[str, list[int]]] = {}
     by_kind: dict[str, dict[str, int]] = {}
@@ -44,6 +46,7 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
         solved = sum(record.episode.solved for record in whole)
         outcomes[len(whole), solved] += 1
         endings.update(record.episode.ending for record in records)
+        unsolved.update(count_unsolved((record.episode for record in whole), {task.id: task}))
         reasons.update(record.episode.reason for record in records if record.episode.ending == "broken")
         for tag, value in task.tags.items():
             counts = by_tag.setdefault(tag, {}).setdefault(value, [0, 0])
@@ -68,6 +71,7 @@ def summarize(results: Iterable[tuple[Task, Sequence[Record]]], samples: int) ->
         "broken": endings["broken"],
         "broken_reasons": dict(reasons.most_common(5)),
         "endings": dict(sorted(endings.items())),
+        "unsolved": dict(unsolved),
         "reward": _share(reward, endings.total() - endings["broken"]),
         **steps.figures(),
         "by_tag": by_tag,
