@@ -13,7 +13,7 @@ from tfrl.run.train import train
 from tfrl.run.trained import export
 from tfrl.workdir import Workdir
 
-RAGGED = ["groups=3", "tasks.heldout=3"]  # One host gets twice the work of the other.
+RAGGED = ["groups=3", "tasks.heldout=3", "focus=0.9"]  # One host gets twice the work of the other.
 
 
 @pytest.fixture(scope="module")

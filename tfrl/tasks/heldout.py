@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 Rule = Literal["projects", "origins", "none"]
 
 _rule: ContextVar[Rule] = ContextVar("rule", default="projects")
-_ENOUGH_FOR_TWO = 6  # Projects. One alone says little about the next.
+_ENOUGH_FOR_TWO = 6  # Projects or origins. One alone says little about the next.
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def _choose(tasks: Sequence[Task], fraction: float) -> list[bool]:
     """By the largest unit of which the file has several."""
     if len({_project(task) for task in tasks} - {""}) > 1:
         names = [_project(task) or _origin(task) for task in tasks]
-        held = _some_projects(Counter(names), fraction)
+        held = _enough(Counter(names), fraction)
         return [name in held for name in names]
     for name in (_origin, lambda task: task.id):
         for names in (_linked(tasks, name), list(map(name, tasks))):
@@ -61,7 +61,7 @@ def _choose(tasks: Sequence[Task], fraction: float) -> list[bool]:
     return [False] * len(tasks)
 
 
-def _some_projects(sizes: Counter[str], fraction: float) -> set[str]:
+def _enough(sizes: Counter[str], fraction: float) -> set[str]:
     """In the order of their hashes until there is enough, but for any that would leave too little to train on."""
     wanted, most = fraction * sizes.total(), (fraction + (1 - fraction) / 3) * sizes.total()
     least, order = 2 if len(sizes) >= _ENOUGH_FOR_TWO else 1, sorted(sizes, key=_draw)
@@ -74,11 +74,9 @@ def _some_projects(sizes: Counter[str], fraction: float) -> set[str]:
 
 
 def _some_origins(sizes: Counter[str], fraction: float) -> set[str]:
-    """Those whose hash falls in the fraction, so that a file can grow. If none does, the nearest."""
-    order = sorted(sizes, key=_draw)[:-1]
-    if held := {name for name in order if _draw(name) < fraction * 2**64}:
-        return held
-    return set(order[: max(1, round(fraction * len(sizes)))])
+    """Those whose hash falls in the fraction, so that a file can grow, unless that is none or all."""
+    held = {name for name in sizes if _draw(name) < fraction * 2**64}
+    return held if 0 < len(held) < len(sizes) else _enough(sizes, fraction)
 
 
 def _linked(tasks: Sequence[Task], name: Callable[[Task], str]) -> list[str]:
