@@ -78,6 +78,14 @@ def write_atomic(path: str | Path, data: bytes | Iterable[bytes]) -> None:
             os.close(folder)
 
 
+def remove_leftovers(path: Path) -> None:
+    """Deletes what a `write_atomic` of this path left when it was killed. No other may be under way."""
+    pattern = re.compile(rf"\.{re.escape(path.name[:48])}\.[0-9a-f]{{8}}\.tmp")
+    for name in () if in_bucket(path) else filter(pattern.fullmatch, names(path.parent)):
+        with contextlib.suppress(OSError):
+            path.with_name(name).unlink()
+
+
 def replace_tail(path: Path, offset: int, data: bytes) -> None:
     """Keeps the first `offset` bytes and writes `data` after them. Not atomic: only for files that can be rebuilt."""
     if in_bucket(path):

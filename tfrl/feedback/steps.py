@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tfrl.episode import Call, Step, ToolSpec
 
-_COMMAND = r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:timeout\s+\S+|(?:uv|poetry)\s+run)\s+)?(?:\S*/)?"
+_COMMAND = r"(?:^|[;&|(\n])[ \t]*(?:\w+=\S*\s+)*(?:(?:timeout\s+\S+|(?:uv|poetry)\s+run)\s+)?(?:\S*/)?"
 _TEST_RUNNER = re.compile(
     _COMMAND + r"(?:python[\d.]*\s+(?:-\w\s+)*(?:-m\s*(?:pytest|unittest)|(?:\S*/)?test\w*\.py)"
     r"|(?:python[\d.]*\s+(?:\S*/)?)?(?:run_?tests\.py|manage\.py\s+test|bin/test)"

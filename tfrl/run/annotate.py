@@ -7,7 +7,7 @@ import itertools
 import logging
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,7 +25,7 @@ from tfrl.run.stop import Stop
 from tfrl.traces import export
 from tfrl.traces.judge import Judge, JudgeConfig
 from tfrl.traces.masking import mask
-from tfrl.traces.notes import NOTES, chats_of
+from tfrl.traces.notes import NOTES, are_notes, chats_of
 from tfrl.traces.trace import Trace, read_traces
 
 _log = logging.getLogger(__name__)
@@ -57,12 +57,14 @@ def annotate(
     with tempfile.TemporaryFile() as chats:
 
         def rows() -> Iterator[bytes]:
-            for trace, feedback in annotating.all(read_traces(traces, but=written)):
+            for trace, feedback in annotating.all(read_traces(traces, _own_files(written, out))):
                 report.add(trace.name, trace.recording.format, trace.steps, feedback)
                 listed.extend(_listed(trace, piece) for piece in feedback)
                 if chat and (row := export.chat_row(trace, feedback)):
                     chats.write(storage.to_json(row))
                 yield storage.to_json(export.own_row(trace, feedback))
+            if not report.formats:
+                raise InputError("no trace is left to annotate. Name others")
 
         storage.write_atomic(out, rows())
         if chat:
@@ -96,7 +98,25 @@ def _claim(traces: Sequence[str | Path], out: Path, page: Path, chat: str | Path
         raise InputError("--chat names the same file as --out or its report. Give it another")
     for path, kind in kinds:
         outputs.claim(path, kind)
+    for path in places:
+        storage.remove_leftovers(path)
     return places
+
+
+def _own_files(written: set[Path], out: Path) -> Callable[[Path], bool]:
+    """Earlier outputs would be read as traces, each with a part of its steps."""
+    chats = chats_of(out)
+
+    def is_own(path: Path) -> bool:
+        if path.resolve() in written:
+            return True
+        with contextlib.suppress(OSError):
+            if path.is_file() and (are_notes(path) or chats.recognizes(path)):  # A pipe can be read only once.
+                _log.warning("%s is an output of tfrl annotate, and is left out", path)
+                return True
+        return False
+
+    return is_own
 
 
 def _listed(trace: Trace, piece: Feedback) -> dict[str, Any]:

@@ -12,17 +12,19 @@ from tfrl.episode import Call
 _SHELLS = ("bash", "shell", "shell_command", "exec_command", "execute_bash", "bash_command", "run_shell_command")
 _EDITORS = ("str_replace_editor", "str_replace_based_edit_tool", "file_editor")
 _TOOLS = {
-    **dict.fromkeys((*_SHELLS, "run_command", "run_terminal_cmd", "terminal"), "shell"),
+    **dict.fromkeys((*_SHELLS, "run_command", "run_terminal_cmd", "terminal", "execute_command"), "shell"),
     **dict.fromkeys(("read", "read_file", "view"), "read"),
-    **dict.fromkeys(("write", "write_file", "create", "create_file"), "write"),
+    **dict.fromkeys(("write", "write_file", "create", "create_file", "write_to_file"), "write"),
     **dict.fromkeys(("edit", "multiedit", "edit_file", "str_replace", "insert", "undo_edit", "apply_patch"), "edit"),
-    **dict.fromkeys(("submit", "finish", "mark_task_complete"), "submit"),
+    "replace_in_file": "edit",
+    **dict.fromkeys(("submit", "finish", "mark_task_complete", "attempt_completion"), "submit"),
 }
 _ARGUMENTS = {
     **dict.fromkeys(("cmd", "keystrokes"), "command"),
-    **dict.fromkeys(("file_path", "filename"), "path"),
-    **dict.fromkeys(("old_string", "old_str", "old_text", "search"), "old"),
-    **dict.fromkeys(("new_string", "new_str", "new_text", "replace"), "new"),
+    **dict.fromkeys(("file_path", "filePath", "filename", "absolute_path", "absolutePath"), "path"),
+    **dict.fromkeys(("old_string", "oldString", "old_str", "old_text", "search"), "old"),
+    **dict.fromkeys(("new_string", "newString", "new_str", "new_text", "replace"), "new"),
+    "replaceAll": "replace_all",
     "file_text": "content",
     "input": "patch",
 }

@@ -6,35 +6,45 @@ import io
 import itertools
 import json
 import logging
+import os
+import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from tfrl.errors import InputError
-from tfrl.traces.formats import atif, claude_code, codex, messages, swe_agent
-from tfrl.traces.recording import Recording, text_of, unpacked
+from tfrl.traces.formats import atif, claude_code, codex, harbor, messages, swe_agent
+from tfrl.traces.recording import Recording, object_of, text_of, unpacked
 
 _log = logging.getLogger(__name__)
 
 _LARGEST = 512 * 2**20  # Characters of one trace.
+_UNPACKED_BYTES, _UNPACKED_RATIO = 64 * 2**20, 100  # A gzipped file may unpack to either of these.
 _FORMATS = "SWE-agent, mini-swe-agent, Claude Code, Codex, ATIF, or a list of OpenAI's or Anthropic's messages"
 _ROWS_TRIED = 20  # After a first row that is no trace, to tell a file of traces from one of events.
 _OUTCOMES = ("solved", "resolved", "success")
+_TRUTHS = dict.fromkeys(("true", "1", "1.0", "yes"), True) | dict.fromkeys(("false", "0", "0.0", "no"), False)
 _LISTS = ("messages", "trajectory", "history", "input")
 
 
-def recordings(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Iterator[tuple[str, Recording]]:
+def recordings(paths: Sequence[str | Path], is_left_out: Callable[[Path], bool]) -> Iterator[tuple[str, Recording]]:
     """Each with a name. A file that is no trace is refused where it was named, and skipped where it is in a folder."""
+    trials = harbor.Trials()
+
+    def of_file(file: Path) -> Iterator[tuple[str, Recording]]:
+        for name, recording in () if is_left_out(file) else _named(file):
+            recording.solved = trials.solved(file) if recording.solved is None else recording.solved
+            yield name, recording
+
     for path in map(Path, paths):
         if not path.is_dir():
-            yield from _named(path)
+            yield from of_file(path)
             continue
         found = False
-        for file in sorted(each for each in path.rglob("*") if each.is_file() and each.resolve() not in but):
+        for file in sorted(_files_in(path)):
             try:
-                hidden = file.name[0] == "." or ".git" in file.relative_to(path).parts
-                for each in () if hidden or is_annotated(file) else _named(file):
+                for each in () if trials.is_surplus(file) else of_file(file):
                     found = True
                     yield each
             except InputError as error:
@@ -43,11 +53,23 @@ def recordings(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Itera
             raise InputError(f"the folder {path} holds no trace. tfrl reads {_FORMATS}")
 
 
-def is_annotated(path: Path) -> bool:
-    """Whether tfrl wrote it."""
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(32).startswith(b'{"format_version"')
-    return False
+def _files_in(top: Path) -> Iterator[Path]:
+    """A linked folder may lead anywhere, or back here, so it is named and not entered."""
+    for folder, folders, names in os.walk(top, onerror=lambda error: _log.warning("Skipped: %s", error)):
+        folders[:] = [name for name in folders if name != ".git"]
+        for link in (Path(folder, name) for name in folders if Path(folder, name).is_symlink()):
+            _log.warning("Skipped: %s is a link to a folder. Name it too, to have it read", link)
+        yield from (Path(folder, name) for name in names if name[0] != "." and Path(folder, name).is_file())
+
+
+def _check_unpacked_size(raw: io.BufferedReader, path: Path) -> None:
+    left = limit = max(_UNPACKED_BYTES, _UNPACKED_RATIO * os.fstat(raw.fileno()).st_size)
+    with contextlib.suppress(EOFError), gzip.GzipFile(fileobj=raw) as data:
+        while left >= 0 and (block := data.read(1 << 20)):
+            left -= len(block)
+    if left < 0:
+        raise InputError(f"{path} unpacks to more than {limit >> 20} MiB. If it is a trace, unpack it first")
+    raw.seek(0)
 
 
 def _named(path: Path) -> Iterator[tuple[str, Recording]]:
@@ -55,12 +77,16 @@ def _named(path: Path) -> Iterator[tuple[str, Recording]]:
     number = 0
     try:
         with path.open("rb") as raw:
-            data: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+            if (packed := raw.peek(2)[:2] == b"\x1f\x8b") and raw.seekable():
+                _check_unpacked_size(raw, path)
+            data: Any = gzip.GzipFile(fileobj=raw) if packed else raw
             text = io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), errors="replace")
             for number, recording in enumerate(_in_rows(_rows(text, path), path), 1):
                 yield str(path) + f"#{number}" * (number > 1), recording
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested too deep") from None
     if not number:
         raise InputError(f"{path} is no trace. tfrl reads {_FORMATS}")
 
@@ -75,17 +101,27 @@ def _lines(text: io.TextIOWrapper, path: Path) -> Iterator[str]:
 def _rows(text: io.TextIOWrapper, path: Path) -> Iterator[Any]:
     """Those of JSON Lines, or the one value of a file of JSON."""
     lines = ((number, line) for number, line in enumerate(_lines(text, path), 1) if line.strip())
-    for position, (number, line) in enumerate(lines):
+    for number, line in itertools.islice(lines, 1):
         try:
             yield json.loads(line, strict=False)
         except (ValueError, RecursionError):
-            if position:
-                _log.warning("%s, line %d, is cut off or no JSON, and is left out", path, number)
-                continue
+            rest = text.read(_LARGEST)
             try:
-                yield json.loads("\n" * (number - 1) + line + text.read(_LARGEST), strict=False)
+                yield json.loads("\n" * (number - 1) + line + rest, strict=False)
             except (ValueError, RecursionError) as error:
-                raise InputError(f"{path} is no trace, since it is not valid JSON: {error}") from None
+                # The rows of JSON Lines start at the margin, where a document's inner objects do not.
+                if line.strip() in ("{", "[") or not any(map(object_of, re.findall(r"(?m)^\{.*", rest)[:1])):
+                    raise InputError(f"{path} is no trace, since it is not valid JSON: {error}") from None
+                yield from _later_rows(enumerate(io.StringIO(line + rest), number), path)
+    yield from _later_rows(lines, path)
+
+
+def _later_rows(lines: Iterable[tuple[int, str]], path: Path) -> Iterator[Any]:
+    for number, line in lines:
+        try:
+            yield from [json.loads(line, strict=False)] if line.strip() else ()
+        except (ValueError, RecursionError):
+            _log.warning("%s, line %d, is cut off or no JSON, and is left out", path, number)
 
 
 def _in_rows(rows: Iterator[Any], path: Path, first: int = 1) -> Iterator[Recording]:
@@ -108,8 +144,8 @@ def _in_rows(rows: Iterator[Any], path: Path, first: int = 1) -> Iterator[Record
 def _in_document(document: Any) -> list[Recording]:
     found = _read(document) if isinstance(document, dict) else []
     for recording in found:
-        outcomes = (document.get(name) for name in _OUTCOMES)
-        recording.solved = next((bool(outcome) for outcome in outcomes if outcome in (0, 1)), None)
+        outcomes = (_TRUTHS.get(text_of(document.get(name)).strip().lower()) for name in _OUTCOMES)
+        recording.solved = next((outcome for outcome in outcomes if outcome is not None), None)
     return found
 
 

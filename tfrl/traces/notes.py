@@ -1,8 +1,10 @@
 """Reads what `tfrl annotate` wrote."""
 
 import contextlib
+import functools
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from tfrl.traces.export import FORMAT_VERSION
 
 NOTES = outputs.rows("annotated traces", lambda row: row.keys() >= {"format_version", "trace", "steps", "feedback"})
 _NOTES_START = b'{"format_version": %d, "trace": ' % FORMAT_VERSION
+_CHATS_START = b'{"messages": [{"role": '
 
 
 class Note(msgspec.Struct):
@@ -65,14 +68,24 @@ def are_notes(path: Path) -> bool:
 def chats_of(notes: Path) -> outputs.Kind:
     """Other trainers allow no mark in a chat, so ours are known by their copies in `notes`, or in notes beside them."""
 
-    def recognizes(path: Path) -> bool:
-        beside = () if storage.in_bucket(path) else filter(Path.is_file, path.parent.iterdir())
-        known: set[bytes] = set()
+    @functools.cache
+    def noted(folder: Path) -> tuple[set[bytes], set[str]]:
+        """The chats, and the names of the files that they came from. Such a file may be the same as its chats."""
+        beside = () if storage.in_bucket(folder) else filter(Path.is_file, folder.iterdir())
+        chats, sources = set[bytes](), set[str]()
         for file in filter(are_notes, {notes, *beside}):
             with contextlib.suppress(InputError):
-                known.update(_digest(row.get("messages")) for row, _, _ in storage.rows(file, FORMAT_VERSION, ""))
-        chats = outputs.rows("", lambda row: list(row) == ["messages"] and _digest(row["messages"]) in known)
-        return chats.recognizes(path)
+                for row, _, _ in storage.rows(file, FORMAT_VERSION, "tfrl annotate"):
+                    chats.add(_digest(row.get("messages")))
+                    sources.add(re.sub(r"#\d+$", "", Path(str(row.get("trace"))).name))
+        return chats, sources
+
+    def recognizes(path: Path) -> bool:
+        if storage.head(path, len(_CHATS_START)) != _CHATS_START:
+            return False
+        chats, sources = noted(path.parent)
+        rows = outputs.rows("chats", lambda row: list(row) == ["messages"] and _digest(row["messages"]) in chats)
+        return bool(chats) and path.name not in sources and rows.recognizes(path)
 
     return outputs.Kind("the chats of notes at --out or beside it", recognizes)
 

@@ -15,6 +15,8 @@ class Exchange:
     args: dict[str, Any] | None  # None where they are no JSON object.
     native: bool = False  # A tool call of the API.
     result: str | None = None
+    output: str | None = None  # Its own part of a screen, where the results of several actions share one.
+    obscured: bool = False  # That screen does not show what it did.
     failed: bool = False  # The harness marked the result as an error.
     original: str | None = None  # The edited file's text before, where the harness recorded it.
     interjection: str = ""  # What the user said before the next action.
@@ -93,3 +95,9 @@ def object_of(value: Any) -> dict[str, Any] | None:
 
 def objects_of(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def packed_objects_of(value: Any) -> list[dict[str, Any]]:
+    """Where the list, or each of its items, may be a string of JSON."""
+    value = unpacked(value)
+    return objects_of(list(map(unpacked, value))) if isinstance(value, list) else []

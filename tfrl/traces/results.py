@@ -16,6 +16,16 @@ _WRAPPINGS = (
     # Claude Code.
     r"(?:Error: )?Exit code (?P<status>\d+)\n?(?P<text>.*)",
     r"<tool_use_error>(?P<text>.*?)(?:</tool_use_error>|\Z)",
+    # Cline.
+    r"Command (?:failed with exit code |executed successfully \(exit code )(?P<status>-?\d+)\)?\.\n?"
+    r"(?:Output:\n)?(?P<text>.*)",
+    # OpenHands.
+    r"(?P<text>.*?)\n?(?:\[(?:The command completed|Current working|Python interpreter)[^\n]*\n){0,3}"
+    r"\[Command finished with exit code (?P<status>-?\d+)\]\s*\Z",
+)
+_FRAME = re.compile(
+    r"\A(?:OBSERVATION:\n|EXECUTION RESULT of \[\w+\]:\n|\[\w+(?: for .*)?\] Result:\n*|<tool_response>\n?)"
+    r"|\n?</tool_response>\s*\Z|\n<environment_details>(?s:.*)"
 )
 _START = r"\A\s*(?:(?:Error|ERROR):\s*)?"  # Only there, since a file or a program may print any words.
 _ANY_TOOL: dict[Status, str] = {
@@ -33,7 +43,8 @@ _FILE_TOOLS: dict[Status, str] = {
     r"|String to replace not found|Found \d+ matches of the string|File has not been read|No changes to make"
     r"|Your search and replace strings are the same|No file open|File '?\S*'? ?already exists|Invalid `insert_line`"
     r"|apply_patch verification failed|Failed to find (?:context|expected lines)|[Ii]nvalid patch",
-    "bad_arguments": r"Parameter `\w+` is required|Invalid `view_range`|The path \S+ is not an absolute path|Usage: ",
+    "bad_arguments": r"Parameter `\w+` is required|Invalid `view_range`|The path \S+ is not an absolute path|Usage: "
+    r"|(?<=ERROR:\n).{0,80}`view_range`",
 }
 
 
@@ -45,7 +56,7 @@ class Result:
 
 
 def understand(result: str, call: Call, failed: bool) -> Result:
-    text, exit_status = _unwrapped(result.replace("\r\n", "\n"))
+    text, exit_status = _unwrapped(_FRAME.sub("", result.replace("\r\n", "\n")))
     on_files = call.tool in ("read", "edit", "write")
     for status, wording in (*_ANY_TOOL.items(), *(_FILE_TOOLS.items() if on_files else ())):
         if re.match(f"{_START}(?:{wording})", text) and (exit_status != 0 or on_files):
@@ -53,7 +64,9 @@ def understand(result: str, call: Call, failed: bool) -> Result:
     if call.tool == "shell":
         unfound = re.search(r"^(?:\S*/)?(?:ba)?sh: .*command not found$", text, re.MULTILINE)
         return Result(text, "ok", (127 if unfound else 1 if failed else None) if exit_status is None else exit_status)
-    refused = failed or exit_status or result.startswith("<tool_use_error>")
+    refused = (
+        failed or exit_status or result.startswith("<tool_use_error>") or (on_files and text.startswith("ERROR:\n"))
+    )
     # Of any other error it is not known whose fault it was.
     return Result(text, "unavailable" if refused else "ok", exit_status)
 

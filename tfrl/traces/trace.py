@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,17 @@ class Trace:
     steps: tuple[Step, ...]  # One for each of the recording's exchanges.
 
 
-def read_traces(paths: Sequence[str | Path], but: Collection[Path] = ()) -> Iterator[Trace]:
+def read_traces(paths: Sequence[str | Path], is_left_out: Callable[[Path], bool] = lambda _: False) -> Iterator[Trace]:
     """From files and folders, one at a time. What cannot be read of a trace is logged."""
-    for name, recording in recordings(paths, but):
-        recording = _masked(recording)
-        trace = Trace(mask(name), recording, steps_of(recording))
+    for name, recording in recordings(paths, is_left_out):
+        try:
+            recording = _masked(recording)
+            trace = Trace(mask(name), recording, steps_of(recording))
+        except RecursionError:
+            _log.warning("Skipped: %s is nested too deep", mask(name))
+            continue
+        if not trace.steps and any(role == "assistant" for _, role, _ in recording.talk):
+            _log.warning("%s has no step: none of its replies holds an action in a form that tfrl reads", trace.name)
         for loss in recording.losses:
             _log.warning("%s: left out %s", trace.name, mask(loss))
         yield trace
@@ -57,10 +63,18 @@ def steps_of(recording: Recording) -> tuple[Step, ...]:
         asked_again = (earlier := repeated(steps)) and earlier[0].index <= spoke
         # Two credentials look the same once they are masked.
         seems_idle = MASK in step.action and (earlier or edited_nothing(step))
-        if asked_again or seems_idle or tool(step) in _WAITS or re.search(r"\bsleep \d", command(step)):
+        if asked_again or seems_idle or exchange.obscured or _waits(step):
             steps[-1] = dataclasses.replace(step, unreliable=True)
-        spoke = index if exchange.interjection else spoke
+        if exchange.interjection:
+            spoke = index
+        elif re.fullmatch(r"cd [^;&|\n]+", command(step)):  # In another folder, the same command is no repetition.
+            spoke = max(spoke, index - 1)
     return tuple(steps)
+
+
+def _waits(step: Step) -> bool:
+    presses_a_key = tool(step) == "shell" and command(step) in ("", "C-c", "C-d", "Enter")
+    return tool(step) in _WAITS or presses_a_key or bool(re.search(r"\bsleep \d", command(step)))
 
 
 def _step(index: int, exchange: Exchange, recording: Recording, workspace: Workspace) -> Step:
@@ -73,7 +87,7 @@ def _step(index: int, exchange: Exchange, recording: Recording, workspace: Works
         recording.lose(f"the result of step {index}, which the trace lacks")
         changes = workspace.after(call, "", None, None)  # It may well have run.
         return Step(index, action, call, "", "unavailable", changes=changes, unreliable=True)
-    result = understand(exchange.result or "", call, exchange.failed)
+    result = understand((exchange.result if exchange.output is None else exchange.output) or "", call, exchange.failed)
     ran = result.status in ("ok", "timeout")
     changes = workspace.after(call, result.text, result.exit_status, exchange.original) if ran else ()
     missed = (

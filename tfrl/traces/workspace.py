@@ -16,7 +16,7 @@ _HERE_DOCUMENT = re.compile(
 )
 _NUMBERED = re.compile(r"^ *(\d+)[\t\u2192](.*)$", re.MULTILINE)
 _WRITES = re.compile(
-    r"(?:^|[;&|(\n])\s*(?:sudo |xargs )?(?:(?:sed|perl) +(?:-\w+ +)*(?:-\w*i|--in-place)"
+    r"(?:^|[;&|(\n])[ \t]*(?:sudo |xargs )?(?:(?:sed|perl) +(?:-\w+ +)*(?:-\w*i|--in-place)"
     r"|(?:rm|mv|cp|tee|patch|touch|ln|black|isort|ruff)\b"
     r"|git +(?:apply|checkout|switch|stash|reset|restore|revert|merge|pull|rebase|clean))"
     r"|\b(?:pip3?|npm|apt|apt-get|conda|uv) +(?:un)?(?:install|add|sync)|\.write(?:_text|lines)?\("

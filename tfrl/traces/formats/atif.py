@@ -1,9 +1,15 @@
 """Harbor's Agent Trajectory Interchange Format."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from tfrl.traces.formats import terminal
 from tfrl.traces.recording import Exchange, Recording, object_of, objects_of, text_of
+
+_REFUSED = re.compile(
+    r"Please always provide EXACTLY ONE action|Format error|Tool call error|Previous response had parsing errors"
+)
 
 
 def recognizes(document: Mapping[str, Any]) -> bool:
@@ -30,6 +36,8 @@ def read(document: Mapping[str, Any]) -> Recording:
 
 def _exchanges(step: Mapping[str, Any], said: str) -> list[Exchange]:
     results = objects_of((object_of(step.get("observation")) or {}).get("results"))
+    if len(results) == 1 and _REFUSED.match(refusal := text_of(results[0].get("content"))):
+        return [Exchange(said, "", {}, result=refusal)]  # Any call in the step is the converter's guess.
     calls, unnamed = objects_of(step.get("tool_calls")), [each for each in results if not each.get("source_call_id")]
     named = {str(each["source_call_id"]): each for each in results if each.get("source_call_id")}
     # Results that name no call belong to the last ones: a terminal's screen is shown once, after all keystrokes.
@@ -41,4 +49,8 @@ def _exchanges(step: Mapping[str, Any], said: str) -> list[Exchange]:
         text = text_of(result.get("content")) if result else "" if unnamed else None
         name, args = str(call.get("function_name") or ""), object_of(call.get("arguments") or {})
         found.append(Exchange("" if found else said, name, args, native=True, result=text))
+    typed = [text_of((exchange.args or {}).get("keystrokes")) for exchange in found]
+    if found and len(results) == 1 and (outputs := terminal.outputs(text_of(results[0].get("content")), typed)):
+        for exchange, output in zip(found, outputs, strict=True):
+            exchange.result, exchange.output, exchange.obscured = exchange.result or "", output or "", output is None
     return found

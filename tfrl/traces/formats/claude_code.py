@@ -1,9 +1,10 @@
 """Claude Code's session files, and what it prints with `--output-format stream-json`."""
 
+import itertools
 from typing import Any
 
 from tfrl.traces.formats.messages import Reader
-from tfrl.traces.recording import Recording, object_of, objects_of
+from tfrl.traces.recording import Recording, object_of, objects_of, text_of
 
 _BOOKKEEPING = (
     *("summary", "system", "result", "progress", "attachment", "stream_event", "queue-operation", "last-prompt"),
@@ -19,11 +20,11 @@ def read(rows: list[Any]) -> list[Recording]:
     """One for the session, and one for each subagent that shares its file."""
     readers: dict[str, Reader] = {}
     seen, unknown, folder = set[str](), list[str](), ""
-    for row in (object_of(row) or {} for row in rows):
+    for row, following in itertools.pairwise(object_of(row) or {} for row in (*rows, {})):
         folder = folder or str(row.get("cwd") or "")
         if not _is_message(row):
             unknown += [] if row.get("type") in _BOOKKEEPING else [str(row.get("type"))[:40]]
-        elif not (row.get("isMeta") or row.get("isCompactSummary") or str(row.get("uuid")) in seen):
+        elif not (_is_the_harness(row, following) or str(row.get("uuid")) in seen):
             seen |= {str(row["uuid"])} if row.get("uuid") else set()
             agent = (row.get("isSidechain") and row.get("agentId", True)) or row.get("parent_tool_use_id") or ""
             reader = readers.setdefault(str(agent), Reader(Recording("Claude Code", folder=folder)))
@@ -35,6 +36,15 @@ def read(rows: list[Any]) -> list[Recording]:
     for kind in unknown:
         recordings[0].lose(f"an entry of the unknown type {kind!r}")
     return recordings
+
+
+def _is_the_harness(row: dict[str, Any], following: dict[str, Any]) -> bool:
+    """Its notices, and the commands that it runs itself, such as /model. Other commands are the user's prompt."""
+    if row.get("isMeta") or row.get("isCompactSummary") or row.get("isApiErrorMessage"):
+        return True
+    text, then = (text_of((object_of(each.get("message")) or {}).get("content")) for each in (row, following))
+    is_local = text.startswith("<command-") and then.startswith("<local-command-")
+    return is_local or text.startswith("<local-command-") or row["message"].get("model") == "<synthetic>"
 
 
 def _is_message(row: dict[str, Any]) -> bool:

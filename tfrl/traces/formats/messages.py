@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfrl.traces.recording import Exchange, Recording, is_excluded, object_of, objects_of, text_of
+from tfrl.traces.formats.in_text import calls_of
+from tfrl.traces.recording import Exchange, Recording, is_excluded, object_of, objects_of, packed_objects_of, text_of
 
 CALLS = ("tool_use", "function_call", "custom_tool_call", "local_shell_call")
 RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output", "local_shell_call_output")
 _SILENT = ("reasoning", "web_search_call", "ghost_snapshot", "compaction")
-_COMMAND = re.compile(
-    r"^```(?:mswea_bash_command|bash|sh|shell)[ \t]*\r?\n(.*?)\r?\n```|<mswea_bash_command>(.*?)</mswea_bash_command>",
-    re.DOTALL | re.MULTILINE,
-)
 _REFUSED = re.compile(r"EXACTLY ONE action|^Format error|^Tool call error")
+_RESPONSE = re.compile(r"<tool_response>.*?(?:</tool_response>|\Z)", re.DOTALL)
+# Cline's harness speaks as the user.
+_CLINE_RESULT = re.compile(r"^\[\w+(?: for .*)?\] Result:", re.MULTILINE)
+_CLINE_REFUSED = "[ERROR] You did not use a tool"
+_CLINE_FOLDER = re.compile(r"<environment_details>.*?# Current Working Directory \((/[^\n]*?)\) Files", re.DOTALL)
 
 
 def recognizes(rows: list[Any]) -> bool:
@@ -31,7 +33,7 @@ def read(rows: list[Any], format: str = "messages") -> Recording:
 
 
 class Reader:
-    """Pairs calls with their results. With `in_text`, an action is a fenced command, and the user's turn its result."""
+    """Pairs calls with results. With `in_text`, a reply spells its action, and the user's turn is its result."""
 
     def __init__(self, recording: Recording, in_text: bool = False) -> None:
         self.recording, self._in_text = recording, in_text
@@ -75,8 +77,10 @@ class Reader:
             self._call(call)
         if self._in_text:
             self._waiting.clear()
-            if len(commands := _COMMAND.findall(self._said)) == 1:
-                self._add(None, Exchange(self._said, "bash", {"command": "".join(commands[0]).strip()}))
+            calls = calls_of(self._said)
+            for each in calls:
+                said = re.split("<tool_call>|<function=", self._said)[0].rstrip() if calls[1:] else self._said
+                self._add(None, Exchange(said, each.tool, dict(each.args), native=bool(calls[1:])))
 
     def _call(self, call: Mapping[str, Any]) -> None:
         function = object_of(call.get("function")) or call
@@ -110,9 +114,17 @@ class Reader:
 
     def _user(self, text: str, extra: Mapping[str, Any]) -> None:
         begun = self._said or self.recording.exchanges
-        if self._in_text and self._waiting:
-            self._waiting.pop()[1].result = text
-        elif extra.get("interrupt_type") == "FormatError" or (self._in_text and begun and _REFUSED.search(text)):
+        if "<environment_details>" in text and (folder := _CLINE_FOLDER.match(text, text.index("<environment_d"))):
+            self.recording.folder = self.recording.folder or folder[1]
+        refused = text.startswith(_CLINE_REFUSED) or (self._in_text and _REFUSED.search(text))
+        if self._waiting and (self._in_text or _CLINE_RESULT.match(text)):
+            starts = [found.start() for found in (_RESPONSE if self._in_text else _CLINE_RESULT).finditer(text)]
+            if len(starts) != len(self._waiting):
+                self._waiting, starts = self._waiting[-1:], [0]
+            for (_, exchange), start, end in zip(self._waiting, [0, *starts[1:]], [*starts[1:], None], strict=True):
+                exchange.result = text[start:end]
+            self._waiting.clear()
+        elif extra.get("interrupt_type") == "FormatError" or (begun and refused):
             self._unsay()
             self.recording.exchanges.append(Exchange(self._said or text_of(extra.get("model_response")), "", {}))
             self.recording.exchanges[-1].result = text
@@ -122,7 +134,7 @@ class Reader:
 
 
 def _calls_in(message: Mapping[str, Any]) -> list[dict[str, Any]]:
-    listed = [*objects_of(message.get("tool_calls")), *objects_of([message.get("function_call")])]
+    listed = [*packed_objects_of(message.get("tool_calls")), *objects_of([message.get("function_call")])]
     return [
         *listed,
         *_blocks(message.get("content"), CALLS),
