@@ -41,7 +41,7 @@ def lost_at(episode: Episode, task: Task | None) -> str:
     starts = {change.path: change.before or "" for change in reversed(changes)}
     if not (places := _places(task, starts)):
         return "unknown"
-    touched = defaultdict(list)
+    touched: defaultdict[str, list[_Lines]] = defaultdict(list)
     for change in changes:
         if any(path == change.path for path, _ in places):
             touched[change.path] += _differences(starts[change.path], change.after or "")

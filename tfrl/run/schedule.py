@@ -52,7 +52,7 @@ async def made_valid(
         return job
     shares = np.array([weights[task.id] if weights else 1.0 for task in tasks])
     waits = np.random.default_rng([job.key[0], 3, *job.key[1:]]).exponential(size=len(tasks))
-    for place in sorted(np.flatnonzero(shares), key=lambda place: waits[place] / shares[place]):
+    for place in sorted(np.flatnonzero(shares).tolist(), key=lambda place: waits[place] / shares[place]):
         faults[tasks[place].id] = await screen.fault(tasks[place])
         if not faults[tasks[place].id]:
             return dataclasses.replace(job, task=tasks[place])
