@@ -27,6 +27,9 @@ EXPECTED = {
     "openhands-errors.json": (5, [(0, "tool"), (1, "edit"), (2, "tool"), (3, "tool")]),
     "opencode-arguments.json": (2, [(1, "syntax")]),
     "warning-on-first-line.jsonl": (2, [(0, "path")]),
+    "syntax-error-unseen-file.json": (4, [(1, "syntax"), (3, "unfinished")]),
+    "echo-writes.json": (2, [(0, "syntax")]),
+    "repro-script-blamed.json": (2, []),
     "masked-name.json": (2, []),
     "masked-bracket.json": (2, []),
 }

@@ -179,11 +179,11 @@ def author(view: View, case: CaseResult, edits: Sequence[Step]) -> Step | None:
     line = case.line - 1
     for step in reversed(view.steps):
         for change in step.changes:
-            if not _same_file(case.path, change.path):
+            if not same_file(case.path, change.path):
                 continue
             if _is_script(view, change.path):
                 return None
-            if (change.after or "").startswith(UNRECORDED):  # Its lines are unknown, but the call may spell this one.
+            if is_unrecorded(change):  # Its lines are unknown, but the call may spell this one.
                 if case.source and step.call and any(case.source in str(text) for text in step.call.args.values()):
                     return step if step in edits else None
                 continue
@@ -197,7 +197,13 @@ def author(view: View, case: CaseResult, edits: Sequence[Step]) -> Step | None:
 def _is_script(view: View, path: str) -> bool:
     created = any(change.path == path and change.before is None for step in view.steps for change in step.changes)
     last = view.steps[-1]
-    return created and not runs_tests(last) and bool(re.search(rf"python\S* (?:\./)?{re.escape(path)}", command(last)))
+    # A script may be meant to make a type checker complain.
+    program = r"(?:python\S*|mypy|pyright)(?: -\S+)*" if re.search("(?i)repro", view.prompt + path) else r"python\S*"
+    return created and not runs_tests(last) and bool(re.search(rf"{program} (?:\./)?{re.escape(path)}", command(last)))
+
+
+def is_unrecorded(change: Change) -> bool:
+    return (change.after or "").startswith(UNRECORDED)
 
 
 def _named_in_error(case: CaseResult, edits: Sequence[Step]) -> Step | None:
@@ -223,7 +229,7 @@ def _retyped(case: CaseResult, edits: Sequence[Step]) -> Step | None:
     return found[0] if len(found) == 1 else None
 
 
-def _same_file(printed: str, path: str) -> bool:
+def same_file(printed: str, path: str) -> bool:
     return printed.removeprefix("./") == path or (printed.startswith("/") and printed.endswith("/" + path))
 
 
@@ -237,7 +243,7 @@ def aims_at(step: Step, case: CaseResult) -> bool:
             if name in after and _behaviour(node) == _behaviour(after[name]):
                 continue
             now = after.get(name, node)
-            raised_in = _same_file(case.path, change.path) and now.lineno <= case.line <= (now.end_lineno or 0)
+            raised_in = same_file(case.path, change.path) and now.lineno <= case.line <= (now.end_lineno or 0)
             if node.name in named or raised_in:
                 return True
     return False

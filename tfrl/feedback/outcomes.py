@@ -44,7 +44,10 @@ class Failures(AfterEachStep):
             if past.before and past.before.outcome == "failed" and await _mends_one_of_several(view, edit):
                 continue
             broke = past.before is not None and past.before.outcome == "passed" and runs_tests(view.steps[-1])
-            for kind, text in (_advice(case, edit, broke) or _other_error(view, case, edit)).items():
+            advice = _advice(case, edit, broke) or _other_error(view, case, edit)
+            if _is_unseen_syntax(view, case):
+                advice["syntax"] = f"Write valid Python in {_paths(edit)}: {_short(case.message)}"
+            for kind, text in advice.items():
                 pieces.setdefault((edit.index, kind), Feedback(edit.index, kind, text, _evidence(view.steps[-1], case)))
         return list(pieces.values())
 
@@ -80,7 +83,7 @@ async def _newest_failures(view: View, run: Run) -> list[CaseResult]:
 async def _may_be_a_bad_call(view: View, case: CaseResult, before: CaseResult | None) -> bool:
     """The agent's own program may pass wrong arguments, so it counts only where an earlier run or a test agrees."""
     last = view.steps[-1]
-    if runs_tests(last) or case.id != command(last) or case.error in _NAME_ERRORS:
+    if runs_tests(last) or case.id != command(last) or case.error in _NAME_ERRORS or _is_unseen_syntax(view, case):
         return False
     if before is not None and (before.outcome == "passed" or is_assertion(before)):
         return False
@@ -90,6 +93,12 @@ async def _may_be_a_bad_call(view: View, case: CaseResult, before: CaseResult | 
     if is_assertion(case):
         return not any(map(is_assertion, failures))
     return not any((other.error, other.line) == (case.error, case.line) for other in failures)
+
+
+def _is_unseen_syntax(view: View, case: CaseResult) -> bool:
+    """A syntax error in an edited file whose text a trace does not show. Any other was named when it was made."""
+    changes = [change for step in view.steps for change in step.changes if blame.same_file(case.path, change.path)]
+    return case.error in _SYNTAX_ERRORS and bool(changes) and all(map(blame.is_unrecorded, changes))
 
 
 def _other_error(view: View, case: CaseResult, edit: Step) -> dict[str, str]:
@@ -290,6 +299,10 @@ class Unfinished(AfterEachStep):
         for path in sorted({change.path for edit in edits for change in edit.changes if change.path.endswith(".py")}):
             if path in files and static.parse(files[path]) is None:
                 return fault(f"Make {path} compile before you submit.", f"{path} has a syntax error.")
+        shown = next(filter(None, map(run_of, reversed(view.steps[edits[-1].index :]))), None) if edits else None
+        for case in shown.failures if shown else ():
+            if _is_unseen_syntax(view, case):
+                return fault("Make the code compile before you submit.", "The last run showed a syntax error.")
         if view.grader is None:
             return []
         if not runs and any(map(is_test_file, view.files_after(-1))):
