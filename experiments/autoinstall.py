@@ -1,8 +1,8 @@
-"""From releases on the package index to a training run. Writes experiments/results/autoinstall.json.
+"""Installs releases from the package index, beside plain pip. Writes experiments/results/autoinstall.json.
 
     .venv/bin/python experiments/autoinstall.py [--parts=install,plain,...]
 
-A part that has its result is not run again. `synth` needs `install`, and `check` and `train` need `synth`.
+A part that has its result is not run again.
 """
 
 import asyncio
@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,9 +24,7 @@ from tfrl.autoinstall.record import read_record
 from tfrl.autoinstall.source import fetch
 from tfrl.autoinstall.workshop import workshop
 from tfrl.sandbox.choose import SandboxConfig, choose_backend
-from tfrl.tasks.files import read_tasks
 from tfrl.tasks.pool import map_bounded
-from tfrl.workdir import Workdir
 
 RELEASES = """six==1.17.0 toolz==1.2.0 inflection==0.6.1 h11==0.16.0 tabulate==0.10.0 itsdangerous==2.2.0
 marshmallow==4.4.0 tenacity==9.2.1 arrow==1.4.0 bitarray==3.13.0 jinja2==2.11.3 python-dateutil==2.8.2"""
@@ -35,8 +32,8 @@ marshmallow==4.4.0 tenacity==9.2.1 arrow==1.4.0 bitarray==3.13.0 jinja2==2.11.3 
 UNSEEN = """boltons==24.1.0 voluptuous==0.15.2 jmespath==1.0.1 pyrsistent==0.20.0 frozenlist==1.5.0 attrs==21.4.0
 werkzeug==1.0.1 markdown==3.3.7 freezegun==1.5.1 prettytable==3.12.0 structlog==24.4.0 packaging==20.9"""
 
-_PARTS = flags.DEFINE_list("parts", ["install", "plain", "unseen", "unseen_plain", "synth", "check", "train"], "Which.")
-_RUNS = flags.DEFINE_string("runs", "runs/autoinstall", "The folder for environments, tasks and the run.")
+_PARTS = flags.DEFINE_list("parts", ["install", "plain", "unseen", "unseen_plain"], "Which.")
+_RUNS = flags.DEFINE_string("runs", "runs/autoinstall", "The folder for the environments.")
 _OUT = flags.DEFINE_string("out", str(FOLDER / "autoinstall.json"), "The file of results.")
 
 
@@ -82,31 +79,6 @@ def plain(releases: str) -> dict[str, Any]:
     return {"seconds": round(time.monotonic() - began, 1), "releases": dict(zip(releases.split(), rows, strict=True))}
 
 
-def synth(runs: Path) -> dict[str, Any]:
-    result, seconds = tfrl("synth", f"--env={runs / 'listed'}", f"--out={runs / 'tasks.jsonl'}", "--count=200")
-    distinct = {(task.tags["project"], task.start_patch) for task in read_tasks(runs / "tasks.jsonl")}
-    return result | {"distinct": len(distinct), "seconds": seconds}
-
-
-def check(runs: Path) -> dict[str, Any]:
-    return tfrl("check", f"--tasks={runs / 'tasks.jsonl'}", "--repeats=3")[0]
-
-
-def train(runs: Path) -> dict[str, Any]:
-    tasks = {"type": "tfrl.tasks.files:TaskFile", "path": str(runs / "tasks.jsonl"), "heldout_fraction": 0}
-    settings = [f"tasks={json.dumps(tasks)}", "steps=2", "groups=6", "sampler.context=1024", "batch.row_tokens=1024"]
-    tfrl("train", "--recipe=quickstart", f"--workdir={runs / 'run'}", *(f"--set={s}" for s in settings))
-    rows = Workdir(runs / "run").read_metrics()
-    totals = sum((Counter(row) for row in rows), Counter[str]())
-    shown = {name: value for name, value in totals.items() if name.startswith(("faults/", "retries"))}
-    return {
-        "episodes": rows[-1]["episodes"],
-        **shown,
-        "broken": totals["broken"],
-        "grad_norm": [row["grad_norm"] for row in rows],
-    }
-
-
 def main(argv: Sequence[str]) -> None:
     results, runs = Results(_OUT.value), Path(_RUNS.value).resolve()
     parts = {
@@ -114,9 +86,6 @@ def main(argv: Sequence[str]) -> None:
         "plain": lambda: plain(RELEASES),
         "unseen": lambda: install(UNSEEN, runs / "unseen"),
         "unseen_plain": lambda: plain(UNSEEN),
-        "synth": lambda: synth(runs),
-        "check": lambda: check(runs),
-        "train": lambda: train(runs),
     }
     for name in _PARTS.value:
         if name not in results.values:

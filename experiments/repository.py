@@ -1,4 +1,4 @@
-"""From project names to a trained model, with the commands of the README. It writes experiments/results/repository.json.
+"""From project names to a trained model, by the README's commands. It writes experiments/results/repository.json.
 
     .venv/bin/python experiments/repository.py
 
