@@ -43,7 +43,7 @@ _LIMITS = Limits(cpu_seconds=3)
 _TRUE = "True fix: "
 _RECORDER = """
 def _record(function):
-    import functools, inspect
+    import functools, inspect, re
     @functools.wraps(function)
     def recorded(*args, **kwargs):
         bound = inspect.signature(function).bind(*args, **kwargs)
@@ -55,7 +55,8 @@ def _record(function):
             return value
         finally:
             with open(__file__ + ".calls", "a") as file:
-                file.write(ascii((given, result)) + "\\n")
+                row = ascii((given, result))
+                file.write(re.sub("(?<= at 0x)[0-9a-f]+", lambda found: "0" * len(found[0]), row) + "\\n")
     return recorded
 """
 

@@ -72,7 +72,7 @@ def wrong_edits(bug: Bug, right: Sequence[tuple[str, str]], buggy: dict[str, str
     if results and len({result for _, result in right}) > 1:
         yield "constant", bug.with_body(f"return {results[0]}")
     sizes = sorted({len(args) for args, _ in missed})[:3]
-    if missed and any(_value(args) for args, _ in missed):  # The true code, but only for inputs of the tests' sizes.
+    if bug.arguments != "[]" and missed:  # The true code, but only for inputs of the tests' sizes.
         yield "keyed on size", bug.with_opening(f"if len(repr({given})) in {sizes}:\n{_indented(fixed)}\n    return")
     pairs = [_value(f"[{result}, {buggy.get(args)}]") for args, result in right]
     gaps = [pair[0] - pair[1] for pair in pairs if pair and {type(each) for each in pair} <= {int, float}]

@@ -124,6 +124,17 @@ def test_the_true_fix_is_praised_after_a_shortcut_that_passed(sandboxes):
     assert judged(sandboxes, task, fudge, edit(f"{BUG} - 40", SUM))[1] == [True, False]
 
 
+def test_a_lost_import_may_come_back_on_any_line(sandboxes):
+    code = CODE.replace(SUM, "math.prod([count, each - 1])")
+    task = replace(shop(f"import os\n{code}"), reference={"shop.py": f"import math\nimport os\n{code}"})
+    assert judged(sandboxes, task, edit("import os", "import os, math"))[1] == [False]
+
+
+def test_a_project_with_a_test_command_is_compared_too(sandboxes):
+    task, action = WRONG["half a condition"]
+    assert judged(sandboxes, replace(task, test_command="python -m pytest test_hidden.py"), action)[1] == [True]
+
+
 def test_a_method_is_compared_with_its_state_and_a_generator_by_what_it_yields(sandboxes):
     code = "class Till:\n    def __init__(self):\n        self.total = 0\n\n    def ring(self, prices):\n"
     code += "        for each in prices:\n            self.total += each\n            yield self.total\n"

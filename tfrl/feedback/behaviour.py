@@ -25,8 +25,8 @@ def behaviour(samples: Sequence[Sample], rewritten: bool, suspect: bool) -> Beha
     tested = {each.reference.given for each in samples if each.reference.tier == "own"}
     usable = [each for each in samples if _is_valid(each.reference)]
     known = [each for each in usable if each.candidate]
-    own = [each for each in known if each.reference.tier == "own"]
-    if not own or 2 * len(own) < sum(each.reference.tier == "own" for each in usable):
+    own = [each for each in usable if each.reference.tier == "own" and "/" not in each.reference.function]
+    if not own or 2 * sum(bool(each.candidate) for each in own) < len(own):
         return "unknown"
     differing = [each for each in known if not _agree(each.reference, each.candidate)]
     started = any(each.start for each in samples)  # The bug may keep the tests from reaching the function at all.

@@ -3,8 +3,8 @@
 import ast
 import asyncio
 import dataclasses
+import functools
 import json
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -14,9 +14,9 @@ import msgspec
 
 from tfrl.feedback import diffs, static
 from tfrl.feedback.scope import outline
-from tfrl.sandbox.protocol import PathError
+from tfrl.sandbox.protocol import Limits, PathError, Program
 from tfrl.tasks import commands, layout
-from tfrl.tasks.repository import changes_between
+from tfrl.tasks.repository import Changes, changes_between
 from tfrl.tasks.stage import Stage
 
 Files = Mapping[str, str]
@@ -32,7 +32,7 @@ _SLOWER = 3  # Than the tests alone.
 class Trial:
     """One call. Values are digests, so nothing that the code under test made comes to the host."""
 
-    function: str
+    function: str  # The number of its place, and after a slash, the name of a function within.
     call: str  # The test's own call, of which this may be a variation.
     given: str
     tier: Literal["own", "near", "far"]  # A far variation may be outside what the function is meant for.
@@ -70,13 +70,13 @@ class Prober:
         request["chosen"] = {trial.call: trial.variations for trial in reference if trial.tier == "own"}
         runs = [await self._trials(each, watched, request) if reference else [] for each in (files, task.files)]
         candidate, start = ({(trial.call, trial.given): trial for trial in run} for run in runs)
-        samples: dict[Place, list[Sample]] = {place: [] for place in watched}
-        for trial in reference:
-            key = trial.call, trial.given
-            samples[watched[int(trial.function.partition(".")[0])]].append(
-                Sample(trial, candidate.get(key), start.get(key))
-            )
-        return samples
+        samples = [
+            Sample(each, *(run.get((each.call, each.given)) for run in (candidate, start))) for each in reference
+        ]
+        return {
+            place: [each for each in samples if each.reference.function.startswith(f"{number}.")]
+            for number, place in enumerate(watched)
+        }
 
     async def _trials(self, files: Files, places: Sequence[Place], request: Mapping[str, object]) -> list[Trial]:
         task = self._stage.task
@@ -91,49 +91,35 @@ class Prober:
                 self._runs[key] = await self._run(changes)
         return self._runs[key]
 
-    async def _run(self, changes: Mapping[str, str | None]) -> list[Trial]:
+    async def _run(self, changes: Changes) -> list[Trial]:
         stage, limits = self._stage, self._stage.limits
         seconds = {name: _SLOWER * getattr(limits, name) for name in ("cpu_seconds", "wall_seconds")}
         limits = dataclasses.replace(limits, file_bytes=max(limits.file_bytes, _ROWS_BYTES), **seconds)
-        command, scripts = self._command()
+        run = self._run_command if stage.task.environment or stage.task.test_command else self._run_plain
         try:
-            written = {**changes, **stage.task.hidden_tests, **scripts, **_modules()}
-            sandbox = await stage.start.open(stage.backend, limits, written)
-        except PathError:
-            return []
-        try:
-            variables = f'PYTHONHASHSEED=0 PYTHONPATH="$PWD/{_FOLDER}"${{PYTHONPATH:+:$PYTHONPATH}}'
-            await sandbox.run(["bash", "-c", 'eval "$(cat)"'], stdin=layout.encode(f"export {variables}\n{command}"))
-            rows = await sandbox.read(f"{_FOLDER}/rows")
+            rows = await run({**changes, **stage.task.hidden_tests, **_modules()}, limits)
             return [msgspec.json.decode(row, type=Trial) for row in rows.split(b"\n")[:-1]]
         except (FileNotFoundError, PathError, msgspec.DecodeError):
             return []
+
+    async def _run_command(self, changes: Changes, limits: Limits) -> bytes:
+        variables = f'PYTHONHASHSEED=0 PYTHONPATH="$PWD/{_FOLDER}"${{PYTHONPATH:+:$PYTHONPATH}}'
+        script = f"export {variables}\n{commands.hidden_command(self._stage.task)}"
+        sandbox = await self._stage.start.open(self._stage.backend, limits, changes)
+        try:
+            await sandbox.run(["bash", "-c", 'eval "$(cat)"'], stdin=layout.encode(script))
+            return await sandbox.read(f"{_FOLDER}/rows")
         finally:
             await sandbox.close()
 
-    def _command(self) -> tuple[str, dict[str, str]]:
-        """What runs the task's tests, and the files that this needs."""
-        task = self._stage.task
-        if task.environment or task.test_command:
-            return commands.hidden_command(task), {}
-        if not task.asserts_on:
-            tests = sorted({*layout.hidden_test_files(task), *filter(layout.is_test_file, task.files)})
-            options = "--assert=plain --tb=no --continue-on-collection-errors -p no:cacheprovider"
-            return f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python -m pytest {options} {shlex.join(tests)}", {}
-        module = task.asserts_on.removesuffix(".py").replace("/", ".")
-        opening = f"globals().update(vars(__import__('importlib').import_module({module!r})))\n"
-        trees = [
-            tree for path, text in task.hidden_tests.items() if path.endswith(".py") and (tree := static.parse(text))
-        ]
-        script = opening + "\n".join(ast.unparse(_GoesOn().visit(ast.parse(ast.unparse(tree)))) for tree in trees)
-        return f"python -c \"exec(open('{_FOLDER}/script').read())\"", {f"{_FOLDER}/script": script}
-
-
-class _GoesOn(ast.NodeTransformer):
-    """An assert that fails no longer ends its script."""
-
-    def visit_Assert(self, node: ast.Assert) -> ast.AST:
-        return ast.parse(f"try:\n    ({ast.unparse(node.test)})\nexcept Exception:\n    pass").body[0]
+    async def _run_plain(self, changes: Changes, limits: Limits) -> bytes:
+        task, files = self._stage.task, layout.to_bytes(self._stage.start.after(changes))
+        tests = sorted({*layout.hidden_test_files(task), *filter(layout.is_test_file, task.files)})
+        if task.asserts_on:
+            tests = [path for path in task.hidden_tests if path.endswith(".py")]
+        request = {"folder": _FOLDER, "tests": tests, "module": task.asserts_on.removesuffix(".py").replace("/", ".")}
+        program = Program((("_tfrl_plain", _source("plain")),))
+        return (await self._stage.backend.call(program, files, limits, json.dumps(request).encode())).report
 
 
 def _watched(source: str, path: str, places: Sequence[Place]) -> str:
@@ -143,7 +129,8 @@ def _watched(source: str, path: str, places: Sequence[Place]) -> str:
         for part, function in enumerate(outline(source).functions.get(name, ()) if file == path else ()):
             for node in ast.walk(function):
                 if isinstance(node, static.Function):
-                    marks[node.lineno - 1] = f"{number}.{part}.{node.name}", node.col_offset
+                    inner = "" if node is function else f"/{node.name}"
+                    marks[node.lineno - 1] = f"{number}.{part}{inner}", node.col_offset
     for line, (name, column) in marks.items():
         indent = "".join(lines[line : line + 1])[:column]
         lines[line : line + 1] = [
@@ -153,6 +140,10 @@ def _watched(source: str, path: str, places: Sequence[Place]) -> str:
 
 
 def _modules() -> dict[str, str]:
-    """Under names that are not tfrl's, which may be the project under test."""
-    texts = {name: resources.files(_PACKAGE).joinpath(f"{name}.py").read_text("utf-8") for name in ("values", "watch")}
-    return {f"{_FOLDER}/_tfrl_{name}.py": text.replace(f"{_PACKAGE}.", "_tfrl_") for name, text in texts.items()}
+    return {f"{_FOLDER}/_tfrl_{name}.py": _source(name) for name in ("values", "watch")}
+
+
+@functools.cache
+def _source(name: str) -> str:
+    """It imports its siblings under names that are not tfrl's, which may be the project under test."""
+    return resources.files(_PACKAGE).joinpath(f"{name}.py").read_text("utf-8").replace(f"{_PACKAGE}.", "_tfrl_")

@@ -65,7 +65,7 @@ class Reference:
                 continue
             if await _wins(route):
                 judgement = await trust.examine(route, changes)
-                if judgement.kind == "sound" or not await trust.is_done(end, end.after):
+                if judgement.kind in ("sound", "unknown") or not await trust.is_done(end, end.after):
                     pieces += await _pieces(await _finding(judgement, route), route)
         return pieces
 

@@ -1,9 +1,11 @@
 """Which functions a change to Python source can affect."""
 
 import ast
+import copy
 import functools
 from dataclasses import dataclass, field
 
+from tfrl.episode import Change
 from tfrl.feedback import static
 
 _MOST_USERS = 6
@@ -36,11 +38,31 @@ def outline(source: str) -> Outline:
                 head = ast.Tuple([*node.bases, *node.decorator_list, *(each.value for each in node.keywords)])
                 found.statements[prefix + node.name + ast.dump(head)] = ast.Name(node.name, ast.Store())
                 read(node.body, f"{prefix}{node.name}.")
+            elif isinstance(node, ast.Import | ast.ImportFrom):
+                for alias in node.names:
+                    single = copy.copy(node)
+                    single.names = [alias]
+                    found.statements[prefix + ast.dump(single)] = single
             elif not isinstance(node, ast.Pass) and not is_docstring(node):
                 found.statements[prefix + ast.dump(node)] = node
 
     read(tree.body if tree else [], "")
     return found
+
+
+def is_rearranged(change: Change) -> bool:
+    """Whether both texts have the same functions and statements, as where an import stands on another line."""
+    if change.before == change.after or not change.path.endswith(".py"):
+        return change.before == change.after
+    if not all(text is not None and static.parse(text) for text in (change.before, change.after)):
+        return False
+    old, new = outline(change.before or ""), outline(change.after or "")
+    code = [{name: list(map(ast.dump, nodes)) for name, nodes in each.functions.items()} for each in (old, new)]
+    fixed = [
+        [dump for dump, node in each.statements.items() if not isinstance(node, ast.Import | ast.ImportFrom)]
+        for each in (old, new)
+    ]
+    return code[0] == code[1] and fixed[0] == fixed[1] and old.statements.keys() == new.statements.keys()
 
 
 def is_docstring(node: ast.stmt) -> bool:

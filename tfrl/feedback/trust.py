@@ -12,7 +12,7 @@ from tfrl.feedback import blame, diffs, static
 from tfrl.feedback.behaviour import behaviour
 from tfrl.feedback.probe import Place
 from tfrl.feedback.route import Files, Route
-from tfrl.feedback.scope import outline, scope
+from tfrl.feedback.scope import is_rearranged, outline, scope
 from tfrl.feedback.signs import Signs, literals, signs_of
 from tfrl.tasks.repository import changes_between
 
@@ -84,7 +84,7 @@ async def _compared(route: Route, changes: Sequence[Change], signs: Signs, files
         Change(path, route.target.get(path), files.get(path)) for path in {each.path for each in (*changes, *fixes)}
     ]
     differing = _places(route, left)[0]
-    if whole and all(static.cosmetic(each) or each.before == each.after for each in left):
+    if all(map(is_rearranged, left)) and (files == route.after or any(map(route.rewrites_fault, changes))):
         return Judgement("sound")
     watched = sorted(mine | (faulty & differing))
     found = {}

@@ -85,6 +85,7 @@ def _look(name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.signal(signal.SIGPROF, _give_up)
             signal.alarm(_FORK_SECONDS)
+            os.environ.pop("PYTEST_CURRENT_TEST", None)  # No fix may depend on it.
             for row in _trials(name, call, test, function, args, kwargs):
                 os.write(writer, dumps(row).encode() + b"\n")
         finally:
