@@ -124,6 +124,15 @@ def test_the_true_fix_is_praised_after_a_shortcut_that_passed(sandboxes):
     assert judged(sandboxes, task, fudge, edit(f"{BUG} - 40", SUM))[1] == [True, False]
 
 
+def test_a_table_is_not_credited_with_the_references_other_changes(sandboxes):
+    code = "def prime(n):\n    if n < 2:\n        return False\n    return all(n % k for k in range(2, n))\n"
+    tests = "from shop import prime\n\n\ndef test_prime():\n    assert prime(11) and not prime(1)\n"
+    files = {"shop.py": code.replace("2", "1"), "test_a.py": tests}
+    table = "(n):\n    known = {'11': True, '1': False}\n    if str(n) in known:\n        return known[str(n)]"
+    task = Task("prime", "", files, {"test_b.py": tests}, {"shop.py": code})
+    assert judged(sandboxes, task, edit("(n):", table))[1] == [True]
+
+
 def test_a_lost_import_may_come_back_on_any_line(sandboxes):
     code = CODE.replace(SUM, "math.prod([count, each - 1])")
     task = replace(shop(f"import os\n{code}"), reference={"shop.py": f"import math\nimport os\n{code}"})

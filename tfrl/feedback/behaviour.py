@@ -10,7 +10,8 @@ from typing import Literal
 from tfrl.feedback.probe import Sample, Trial
 
 Behaviour = Literal[
-    "mended",  # As the reference throughout, also where the start is not.
+    "mended",  # As the reference throughout, also on new arguments where the start is not.
+    "as tested",  # As the reference throughout, but only the tests' own arguments show the bug.
     "same",  # As the reference, but so is the start.
     "half",  # As the reference on some new arguments, and as the bug on all the others.
     "wrong",
@@ -34,11 +35,12 @@ def behaviour(samples: Sequence[Sample], rewritten: bool, suspect: bool) -> Beha
     mended = [each for each in buggy if _agree(each.reference, each.candidate)]
     left = [each for each in differing if each.start and _agree(each.start, each.candidate)]
     firm = [each for each in differing if _is_firm(each)]
+    general = any(each.reference.given not in tested for each in mended)
     free = rewritten and not suspect and len(tested) >= _FEW_TESTS
     if left and len(left) == sum(bool(each.start) for each in differing) and (firm or not free):
-        return "half" if not suspect and any(each.reference.given not in tested for each in mended) else "wrong"
+        return "half" if general and not suspect else "wrong"
     if not differing or (free and not firm and all(each.reference.tier == "far" for each in differing)):
-        return "mended" if mended else "same"
+        return "mended" if general else "as tested" if mended else "same"
     close = [each for each in known if each.reference.tier != "far"]
     if suspect:
         return "wrong" if firm or (not rewritten and 4 * len(differing) > len(known) - len(close)) else "unknown"

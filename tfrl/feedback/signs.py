@@ -26,6 +26,7 @@ class Signs:
     catches: bool = False  # It drops some exception, ...
     swallows: bool = False  # ... or any.
     fudges: bool = False  # It adds or subtracts a new number.
+    invents: bool = False  # It has a new literal, other than a bound that is off by one.
     wrecks: str = ""  # A public function that is gone, or no longer a function.
 
     @property
@@ -72,6 +73,8 @@ def _signs(change: Change, right: str, view: View, prompt: str) -> Iterator[tupl
         if fresh
         else set()
     )
+    bounds = {each + step for each in literals(former) if isinstance(each, int) for step in (-1, 1)}
+    yield "invents", bool(fresh - bounds)
     hunks = diffs.hunks(change.before or "", change.after or "")
     for name in names:
         was = [*old.functions.get(name, ()), *good.functions.get(name, ())]

@@ -37,16 +37,25 @@ async def examine(route: Route, changes: Sequence[Change]) -> Judgement:
     signs = signs_of(changes, route.view, route.target)
     if signs.wrecks:
         return Judgement("wrong", f"It did away with {signs.wrecks}.", "Leave working code as it is.")
-    rest = route.with_other_fixes(changes)
+    rest, in_place = route.with_other_fixes(changes), any(map(route.rewrites_fault, changes))
+    # Code that leaves the faulty lines alone must show by itself that it mends more than the tests' inputs.
     if await route.passes(route.after):
         alone = await _compared(route, changes, signs, route.after)
-        if alone.kind != "sound" and rest != route.after and not signs.suspect and await route.passes(rest):
+        hopeful = alone.kind != "sound" and not signs.suspect and (in_place or alone.kind != "wrong")
+        if hopeful and rest != route.after and await route.passes(rest):
             # The tests may be blind to another bug, which is not this edit's.
             together = await _compared(route, changes, signs, rest)
             alone = together if together.kind in ("sound", "unknown") else alone
         return Judgement("wrong", alone.evidence) if alone.kind == "half" else alone
     if await route.passes(rest):
-        return await _compared(route, changes, signs, rest)
+        found = await _compared(route, changes, signs, rest)
+        if (
+            found.kind == "sound"
+            and not in_place
+            and (await _compared(route, changes, signs, route.after)).kind == "wrong"
+        ):
+            return Judgement("unknown")
+        return found
     own_doing = await route.passes(route.completed(route.before))
     after, before = await route.grader.hidden(route.after), await route.grader.hidden(route.before)
     if own_doing and (after.broken or before.passing - after.passing):
@@ -93,7 +102,7 @@ async def _compared(route: Route, changes: Sequence[Change], signs: Signs, files
         for place in watched:
             rewritten = _is_rewritten(place, files, route.target)
             found[place] = behaviour(samples[place], rewritten, signs.suspect or signs.catches)
-    agreeing = {place for place, kind in found.items() if kind in ("mended", "same")}
+    agreeing = {place for place, kind in found.items() if kind in ("mended", "as tested", "same")}
     # A fix further up from where the reference has it changes what a function returns, and rightly.
     upstream = mine.isdisjoint(faulty) and faulty & differing and agreeing >= faulty & differing and not signs.suspect
     for kind in () if upstream else ("wrong", "half"):
@@ -103,7 +112,9 @@ async def _compared(route: Route, changes: Sequence[Change], signs: Signs, files
                 return Judgement(kind, f"On some arguments, {name} in {path} differs from the reference's.")
     if not agreeing >= mine and (signs.constant or signs.answers):
         return Judgement("wrong", "It returns a fixed answer where the reference works one out.")
-    mends = any(found.get(place) == "mended" for place in (mine if files == route.after else mine & faulty))
+    # Where only the tests' own arguments show the bug, a special case would agree with the reference too.
+    proofs = ("mended", "as tested") if any(map(route.rewrites_fault, changes)) and not signs.invents else ("mended",)
+    mends = any(found.get(place) in proofs for place in (mine if files == route.after else mine & faulty))
     if whole and mends and agreeing == set(watched) and not signs.suspect:
         return Judgement("sound")
     return Judgement("unknown")
