@@ -70,6 +70,16 @@ def test_a_call_that_the_tools_cannot_make_is_not_trained(notes, chat, caplog):
     assert "2 of the traces' 11 calls" in caplog.text
 
 
+@pytest.mark.parametrize("verbatim", [False, True])
+def test_a_turn_that_its_file_masks_is_not_trained(tmp_path, chat, verbatim):
+    messages = writers.openai([("ls", "", 0), ("pwd", "/", 0)])
+    messages[2]["weight"] = 0
+    (tmp_path / "trace").write_text(json.dumps(messages))
+    annotate([tmp_path / "trace"], tmp_path / "notes")
+    traces = TraceSet(Traces(str(tmp_path / "notes"), verbatim=verbatim), RolloutConfig(), NO_TASKS)
+    assert [step.span is None for step in traces.group(0, chat).episodes[0].steps] == [True, False]
+
+
 def test_failed_traces_can_be_left_out(notes, chat):
     traces = TraceSet(Traces(notes, failed=False), RolloutConfig(), NO_TASKS)
     assert len(traces) == 1 and traces.group(0, chat).episodes[0].solved

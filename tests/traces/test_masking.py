@@ -60,6 +60,7 @@ def test_no_credential_is_in_anything_that_is_written(tmp_path, write):
             'FAIL_TO_PASS="tests/a.py"',
             "token_ids = vocab2ids",
         ),
+        'TOKEN_ENDPOINT = "https://oauth2.example.org/token"',
         'assert "-----BEGIN RSA ' + 'PRIVATE KEY-----" in text\n1 failed',
     ],
 )

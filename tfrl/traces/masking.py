@@ -41,7 +41,7 @@ _LINE = 200  # How far a value's surroundings are read.
 
 
 def _is_random(value: str) -> bool:
-    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])\S{8,}", value)) and not _VARIABLE.fullmatch(value)
+    return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])(?!\w+://)\S{8,}", value)) and not _VARIABLE.fullmatch(value)
 
 
 def _suits_its_name(found: re.Match[str]) -> bool:
@@ -97,7 +97,7 @@ _BESIDE_A_NAME: tuple[tuple[re.Pattern[str], Callable[[re.Match[str]], bool]], .
             _in_url,
         ),
         (
-            rf"(?i){_QUOTED_NAME}\\?[\"']?(?:\]|: \w+)? *(?:[:=]|:=|=>|\)? *(?:or|\|\||\?\?)) *{_QUOTED}",
+            rf"(?i){_QUOTED_NAME}\\?[\"']?(?:\]|: \w+)? *+(?:[:=]|:=|=>|\)? *+(?:or|\|\||\?\?)) *{_QUOTED}",
             _in_quotes,
         ),
         (
@@ -109,7 +109,8 @@ _BESIDE_A_NAME: tuple[tuple[re.Pattern[str], Callable[[re.Match[str]], bool]], .
         (
             rf"(?:PASSWORD: |--password=|(?:(?<!PRIMARY_)KEY|SECRET|TOKEN|PASSW(?:OR)?D|(?<!TO)_PASS)"
             rf"(?i:{_STAGE}{{0,2}})=)"
-            r"(?![$\"'{<\[])(?P<value>[^\s\"'\\(\[]{5,}[^\s\"'\\(\[,;)\]}])(?=[,;)\]}]{0,9}(?![^\s\"'\\]))",
+            r"(?![$\"'{<\[])(?P<value>[^\s\"'\\(\[]{300,}+"
+            r"|[^\s\"'\\(\[]{5,300}[^\s\"'\\(\[,;)\]}](?=[,;)\]}]{0,9}(?![^\s\"'\\])))",
             _unquoted,
         ),
         (

@@ -20,7 +20,8 @@ def read(rows: list[Any]) -> list[Recording]:
     """One for the session, and one for each subagent that shares its file."""
     readers: dict[str, Reader] = {}
     seen, unknown, folder = set[str](), list[str](), ""
-    for row, following in itertools.pairwise(object_of(row) or {} for row in (*rows, {})):
+    entries = [object_of(row) or {} for row in rows]
+    for row, following in itertools.pairwise([*entries, dict[str, Any]()]):
         folder = folder or str(row.get("cwd") or "")
         if not _is_message(row):
             unknown += [] if row.get("type") in _BOOKKEEPING else [str(row.get("type"))[:40]]
