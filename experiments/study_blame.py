@@ -96,9 +96,7 @@ def measure() -> dict[str, Any]:
             "No trouble": plain,
             "Tools fail, and say `unavailable`": replace(plain, tools=tuple(Flaky(tool, RATE) for tool in _TOOLS)),
             "Tools fail as if timed out": silent,
-            "The same, with `rollout.replays=3`": replace(silent, replays=3),
             "A second actor edits the code": meddled,
-            "The same, with `rollout.shared_workspace`": replace(meddled, shared_workspace=True),
         }
         tasks = source.load(1).train
         for name, config in conditions.items():
