@@ -65,7 +65,7 @@ class Prober:
     ) -> dict[Place, list[Sample]]:
         """`literals` are values worth trying. A function that no test calls has no samples."""
         task, watched = self._stage.task, sorted(places)
-        request = {"literals": literals, "failing": task.fail_to_pass, "chosen": None}
+        request: dict[str, object] = {"literals": literals, "failing": task.fail_to_pass, "chosen": None}
         reference = await self._trials(self._stage.solution() or {}, watched, request)
         request["chosen"] = {trial.call: trial.variations for trial in reference if trial.tier == "own"}
         runs = [await self._trials(each, watched, request) if reference else [] for each in (files, task.files)]

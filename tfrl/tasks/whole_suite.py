@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tfrl.episode import CaseResult
 from tfrl.errors import InputError
@@ -79,7 +80,7 @@ class WholeSuite:
         task, known = self.start.task, _baselines.setdefault(asyncio.get_running_loop(), {})
         files = {**self.start.after(self.reference), **task.hidden_tests}
         key = (task.environment, command, frozenset(files.items()))
-        baseline = known[key] = known.pop(key, None) or _Baseline()
+        baseline = known[key] = known.pop(key, _Baseline())
         if len(known) > _KEPT:
             del known[next(iter(known))]
         async with baseline.lock:
@@ -97,7 +98,8 @@ class WholeSuite:
 
     def _limits(self, seconds: float) -> Limits:
         room = {**_ROOM, "cpu_seconds": seconds, "wall_seconds": 2 * seconds}
-        return dataclasses.replace(self.limits, **{name: max(room[name], getattr(self.limits, name)) for name in room})
+        wider: dict[str, Any] = {name: max(getattr(self.limits, name), least) for name, least in room.items()}
+        return dataclasses.replace(self.limits, **wider)
 
 
 def suite_of(task: Task) -> tuple[str, frozenset[str]]:

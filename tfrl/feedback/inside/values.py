@@ -53,7 +53,7 @@ def describe(value: object, drain: bool = False) -> str:
             return f"{{{items if kind is collections.OrderedDict else sorted(items)}{fields}}}"
         for base in (list, tuple, collections.deque, set, frozenset):
             if issubclass(kind, base):
-                items = [text(part, around) for part in itertools.islice(base.__iter__(value), _PARTS)]  # type: ignore[arg-type]
+                items = [text(part, around) for part in itertools.islice(base.__iter__(value), _PARTS)]
                 return f"[{','.join(sorted(items) if base in (set, frozenset) else items)}{''.join(fields)}]"
         return f"{kind.__name__}({','.join(fields)})" if fields else repr(value)
 
