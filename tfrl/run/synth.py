@@ -136,7 +136,7 @@ async def _make(
         _log.warning("%s", fault)
     made, tried = Counter[tuple[Maker, Kind]](), 0
     while len(tasks) < count and tried < _TRIES_A_TASK * count + _WAVE:
-        size = min(_WAVE, count // 2 + 1, count - len(tasks) + 1)  # `several` needs an earlier wave.
+        size = min(_WAVE, count // 2 + 1, count - len(tasks))  # `several` needs an earlier wave.
         wave = await asyncio.to_thread(list, itertools.islice(_draws(makers, config.kinds, made), size))
         if not wave:
             return
@@ -144,7 +144,7 @@ async def _make(
         # One more than can run, since a candidate may wait for a reference that another is running.
         verified = await map_bounded(lambda drawn: drawn[0].verify(drawn[1]), wave, workers + 1)
         for (maker, candidate), task in zip(wave, verified, strict=True):
-            if task and len(tasks) < count:
+            if task:
                 maker.confirm(candidate)
                 made[maker, candidate.kind] += 1
                 tasks.append(task)
