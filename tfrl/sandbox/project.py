@@ -24,10 +24,10 @@ _STALE = re.compile(r"(\.(orig|rej|patch|diff|bak|sw[op]|bundle|pack|class|log)|
 # ... nor these, from someone's own checkout.
 _PRIVATE = re.compile(r"\.env\..*|.*\.env|\.(envrc|netrc|pypirc|npmrc|git-credentials|direnv)")
 # These are build products, whether or not the project ignores them.
-_PRODUCT = re.compile(r"\.(egg|dist)-info/|\.so(\.\d+)*$|(^|/)_version\.py$|(^|/)node_modules/")
+PRODUCT = re.compile(r"\.(egg|dist)-info/|\.so(\.\d+)*$|(^|/)_version\.py$|(^|/)node_modules/")
 # The author or subject of a commit that an image's build made on top of the project's own.
 _SET_UP = re.compile(rb"swe.?(bench|smith|gym)|\0(environment )?set.?up( edits)?$", re.IGNORECASE)
-_LOG = re.compile(r"(\.log|(^|/)(nohup\.out|\.lock))$")
+_LOG = re.compile(r"(\.(log|sw[op])|~|(^|/)(nohup\.out|\.lock))$")
 # What marks a folder as a virtual environment, or as a workdir, an evaluation or a sweep.
 _NO_PROJECT = (
     ("pyvenv.cfg",),
@@ -63,7 +63,7 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
         fresh = {path: blob for path, blob in tracked.items() if current.get(path) != blob}
         later = current.keys() - tracked.keys()
     else:
-        loose = {path for path in _listed(folder, "--others", "--exclude-standard") if not _PRODUCT.search(path)}
+        loose = {path for path in _listed(folder, "--others", "--exclude-standard") if not PRODUCT.search(path)}
         fresh, later = tracked, (_listed(folder, "--cached", "--recurse-submodules") | loose) - tracked.keys()
     changed = {os.path.basename(path) for path in (*_write(fresh, folder, target), *later)} - {"", "__init__.py"}
     folders = {path[:end] for path in tracked for end, letter in enumerate(path) if letter == "/"}
@@ -109,7 +109,7 @@ def export(folder: str, commit: str, target: str, set_up: bool, skip: Callable[[
 
 
 def digest(folder: str, commit: str) -> str:
-    """Of a commit's files, or else of the folder's. Logs do not count, nor do tfrl's own runs inside it."""
+    """Of a commit's files, or else of the folder's. Logs and editors' files do not count, nor do tfrl's own runs."""
     folder = os.path.expanduser(folder)
     if commit:
         return (_git(folder, "rev-parse", "--verify", "--end-of-options", commit + "^{tree}") or b"").decode().strip()
@@ -126,7 +126,7 @@ def digest(folder: str, commit: str) -> str:
                 with open(entry.path, "rb") as file:
                     content = hashlib.file_digest(file, "sha256").hexdigest()
                 sha.update(ascii((path, bool(entry.stat().st_mode & 0o100), content)).encode())
-            elif entry.is_dir() and not any(_holds(folder, path, *names) for names in _NO_PROJECT):
+            elif entry.is_dir() and not is_apart(entry.path):
                 add(path + "/")
 
     try:
@@ -135,6 +135,11 @@ def digest(folder: str, commit: str) -> str:
     except OSError as error:
         raise InputError(f"environment.folder: cannot read {error.filename}: {error.strerror}.") from error
     return sha.hexdigest()
+
+
+def is_apart(folder: str) -> bool:
+    """Whether a folder within a project is a virtual environment, or one of tfrl's runs."""
+    return any(_holds("", folder, *names) for names in _NO_PROJECT)
 
 
 def _holds(folder: str, path: str, *names: str) -> bool:
@@ -150,7 +155,8 @@ class Ignored:
         self._in_git: set[str] = set()  # Folders whose `.gitignore` files have been read.
         # A folder that a repository ignores as a whole is a project apart.
         inside = shutil.which("git") and _git(folder, "rev-parse", "--git-dir") is not None
-        if inside and (_listed(folder, "--cached") or _git(folder, "check-ignore", "-q", ".") is None):
+        self._tracked = inside and (_listed(folder, "--cached") or _git(folder, "check-ignore", "-q", ".") is None)
+        if self._tracked:
             self._add(folder)
         elif os.path.exists(f"{folder}/PKG-INFO") and not os.path.exists(f"{folder}/.git"):
             self._in_git.add(folder)  # A release, which holds what its makers generated and ignore.
@@ -160,6 +166,8 @@ class Ignored:
     def __call__(self, path: str) -> bool:
         if path in self._paths:
             return True
+        if not self._tracked and os.path.isfile(path) and _PRIVATE.fullmatch(os.path.basename(path)):
+            return not path.endswith((".example", ".sample", ".template"))
         if os.path.isdir(path) and not os.path.islink(path):
             if os.path.exists(f"{path}/.git") and _git_for(path) and _git(path, "rev-parse", "--git-dir") is not None:
                 self._add(path)

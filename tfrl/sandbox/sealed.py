@@ -28,6 +28,12 @@ def read(venv: str) -> Seal | None:
         return None
 
 
+def is_built(folder: str) -> bool:
+    """Whether `tfrl autoinstall` made a project's folder, for tasks to use."""
+    parent, name = os.path.split(folder)
+    return name == "project" and bool(read(f"{parent}/venv"))
+
+
 def make(filled: str, venv: str, base: str, version: str, roots: Sequence[str]) -> None:
     """Moves the packages and scripts of `filled` into a new `venv`. Whatever the host will follow is made anew."""
     os.mkdir(venv)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from tfrl.errors import InputError
 from tfrl.sandbox import project, sealed
+from tfrl.sandbox.checkout import Personal
 from tfrl.sandbox.interpreter import IMPORT_PLACES, Interpreter, find_interpreter, keep_to_workspace, outermost
 from tfrl.sandbox.isolation import FOLDERS, Isolation
 from tfrl.sandbox.launch import Launch
@@ -121,7 +122,8 @@ class Checkouts:
             raise InputError(
                 f"environment.folder: {folder} holds the sandboxes. Name the project's own, or set TMPDIR."
             )
-        project.export(folder, environment.commit, target, set_up=False)
+        skip = None if sealed.is_built(folder) else Personal(folder)
+        project.export(folder, environment.commit, target, set_up=False, skip=skip)
 
 
 def check_host(isolation: Isolation, environment: Environment, projects: Projects) -> None:

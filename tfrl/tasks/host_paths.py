@@ -30,7 +30,7 @@ def check_paths(environment: Environment, beside: Path) -> None:
 
     folder, own = environment.folder and realpath(environment.folder), []
     if folder and os.path.lexists(folder):  # One that is missing gets a better message later.
-        require("folder", folder, _is_beside(folder, beside) or _is_built(folder))
+        require("folder", folder, _is_beside(folder, beside) or sealed.is_built(folder))
         if environment.commit and (history := _history(folder)):
             checkout = history.partition("/.git/")[0].removesuffix("/.git")
             require("folder", history, within(history, [folder]) or _is_beside(checkout, beside))
@@ -53,12 +53,6 @@ def _is_beside(path: str, beside: Path) -> bool:
     if not within(path, [top]) or within(home, [path.rstrip("/")]):
         return False
     return not any(name.startswith(".") for name in Path(path).relative_to(top).parts)
-
-
-def _is_built(folder: str) -> bool:
-    """Whether `tfrl autoinstall` made it, for tasks to use."""
-    parent, name = os.path.split(folder)
-    return name == "project" and bool(sealed.read(f"{parent}/venv"))
 
 
 def _history(folder: str) -> str:
