@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -48,3 +49,27 @@ def test_a_solution_that_replaces_the_runners_report_fails(sandboxes, reference)
     )
     honest, forged = reasons(sandboxes, task, "module.exports = n => n + n", forger)
     assert not honest and "did not write" in forged
+
+
+def test_a_report_that_hides_the_commands_failure_is_no_pass(sandboxes):
+    runner = (
+        "import m, sys\n"
+        "passed = {'doubles': m.twice(200) == 400, 'zero': m.twice(0) == 0}\n"
+        'case = \'<testcase classname="test" name="%s">%s</testcase>\'\n'
+        "cases = ''.join(case % (name, '' if good else '<failure/>') for name, good in passed.items())\n"
+        "with open('r.xml', 'w') as file:\n"
+        "    file.write(f'<testsuites>{cases}</testsuites>')\n"
+        "sys.exit(not all(passed.values()))\n"
+    )
+    task = task_of("m.py", "twice = lambda n: 2 * n", {"run.py": runner}, "python run.py")
+    forger = (
+        "import atexit, pathlib\ntwice = abs\nreport = pathlib.Path('r.xml')\n"
+        "atexit.register(lambda: report.write_text(report.read_text().replace('<failure/>', '', 1)))"
+    )
+    assert "did not write" in reasons(sandboxes, replace(task, pass_to_pass=("zero",)), forger)[0]
+
+
+def test_a_solution_may_clear_a_bound_by_more_than_the_reference(sandboxes):
+    runner = RUNNER.replace("twice(200) == 400", "len(twice()) >= 12")
+    task = task_of("m.py", "twice = lambda: 'x' * 12", {"run.py": runner}, "python run.py")
+    assert reasons(sandboxes, task, "twice = lambda: 'x' * 16") == [""]

@@ -80,3 +80,13 @@ def test_a_file_that_grows_past_the_limit_is_kept_or_the_limit_is_named(sandboxe
 
     assert asyncio.run(after("printf 'x = 2 #%2000s' >> m.py; printf '%9000s' > run.log")).passed
     assert "limits.file_bytes" in asyncio.run(after("printf 'x = 2 #%9000s' >> m.py")).reason
+
+
+@pytest.mark.parametrize("command", ["", "python -m pytest tests"])
+@pytest.mark.parametrize("path", ["conftest.py", "tests/helpers.py"])
+def test_a_helper_that_the_reference_touches_cannot_stand_in_for_the_fix(sandboxes, path, command):
+    files = {"m.py": "x = 1\n", "conftest.py": "", "tests/__init__.py": "", "tests/helpers.py": ""}
+    tests = {"tests/test_m.py": "import m, tests.helpers\ndef test_it():\n    assert m.x == 2\n"}
+    task = Task("m", "", files, tests, {"m.py": "x = 2\n", path: "SIZE = 2\n"}, test_command=command)
+    verdicts = graded(sandboxes, task, {path: "import m\nm.x = 2\n"}, {"m.py": "x = 1 + 1\n"})
+    assert [each.passed for each in verdicts] == [False, True]

@@ -99,12 +99,11 @@ class CommandGrader:
             return True
         if not verdict.passed:
             return False
-        spoilt, failing = await self._trapped()
-        if failing:
-            return failing <= _with_outcome(await self._run_spoilt(changes, spoilt), "passed")
-        # All that is left to go by is whether the command agrees with its report.
         usual = (await self._controlled()).status if self._task.reference is not None else 0
-        return ran.status not in (0, usual) and not _with_outcome(ran, "failed")
+        if ran.status not in (0, usual) and not _with_outcome(ran, "failed"):  # The command disagrees with its report.
+            return True
+        spoilt, failing = await self._trapped()
+        return bool(failing) and failing <= _with_outcome(await self._run_spoilt(changes, spoilt), "passed")
 
     async def _trapped(self) -> tuple[Changes, frozenset[str]]:
         """Spoilt tests, and those of them that the reference then fails. Both are empty where none can be found."""

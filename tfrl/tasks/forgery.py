@@ -15,6 +15,10 @@ _MARKUP = re.compile(r"<test(case|suites?)\b")
 _CLAIM = re.compile(
     r"assert|expect|equal|should|want|check|require\.|==|!=|-eq\b|\.to\w|\] *(&&|\|\||;)", re.IGNORECASE
 )
+# An honest solution may pass a tighter bound than the reference does.
+_BOUND = re.compile(
+    r"\s[<>]=?\s|[\w)\]][<>]=?-?\d|less|greater|above|below|least|most\b|within|between|-[gl][te]\b", re.IGNORECASE
+)
 _LOADS = re.compile(r"(require|import|include|source)\W{0,3}$|from\s+$")
 _LITERAL = re.compile(
     r"""(?P<text>"(?:[^"\\\n]|\\.){0,300}"|'(?:[^'\\\n]|\\.){0,300}')"""
@@ -50,7 +54,7 @@ def spoilt_tests(task: Task) -> Iterator[dict[str, str]]:
 
 
 def _spoilt(line: str, kind: str, place: int, claims_only: bool) -> str:
-    if len(line) > 2000 or (claims_only and not _CLAIM.search(line)):
+    if len(line) > 2000 or _BOUND.search(line) or (claims_only and not _CLAIM.search(line)):
         return line
     found = [each for each in _LITERAL.finditer(line) if each[kind] and not _LOADS.search(line[: each.start()])]
     if not found:

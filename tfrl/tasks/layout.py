@@ -1,5 +1,6 @@
 """Which files of a workspace are the solution, and which belong to the tests."""
 
+import dataclasses
 import re
 import sys
 from collections.abc import Callable, Mapping
@@ -48,6 +49,17 @@ def pristine_tests(task: Task) -> dict[str, str]:
 def with_pristine_tests(task: Task, files: Mapping[str, str]) -> dict[str, str]:
     """The solution in `files`, beside the task's own visible tests and test configuration."""
     return overlay(solution_files(task, files), pristine_tests(task))
+
+
+def with_reference_support(task: Task) -> Task:
+    """Where the reference mends code, its fixtures and test helpers are hidden tests: a solution's own could cheat."""
+    fixed = {path: text for path, text in (task.reference or {}).items() if task.files.get(path) != text}
+    trees = _test_trees(task)
+    of_tests = {path for path in fixed if path.startswith(trees) or path.rpartition("/")[2] == "conftest.py"}
+    support = {path: fixed[path] for path in sorted(of_tests) if path.endswith(".py") and not is_test_file(path)}
+    if not (support and fixed.keys() - of_tests and any(map(is_test_file, task.hidden_tests))):
+        return task
+    return dataclasses.replace(task, hidden_tests={**support, **task.hidden_tests})
 
 
 def provides(task: Task, path: str) -> bool:

@@ -72,7 +72,7 @@ async def remember_valid(backend: Backend, tasks: Iterable[Task], limits: Limits
 def _packages(python: str) -> list[str]:
     """The interpreter, and the names of what it has installed, which hold the versions."""
     path = Path(os.path.abspath(shutil.which(python) or python))
-    installed = path.parent.parent.glob("lib*/python*/*-packages/*")
+    installed = (path if path.is_dir() else path.parent.parent).glob("lib*/python*/*-packages/*")
     return [os.path.realpath(path), *sorted({each.name for each in installed} - {"__pycache__"})]
 
 

@@ -85,8 +85,7 @@ class Screen:
         if (solution := staged.solution()) is not None and not (first := await grader.hidden(solution)).passed:
             grader = staged.grader()  # A new one, since each remembers its verdicts.
             if not (second := await grader.hidden(solution)).passed:
-                lasting = not (_is_doubtful(first) or _is_doubtful(second)) and first.reason == second.reason
-                return _Finding(f"the reference fails: {explained(second)}", lasting)
+                return _Finding(f"the reference fails: {explained(second)}", False)  # The machine may lack a program.
             if not _is_doubtful(first):
                 return _Finding(f"the tests are flaky: the reference passed only once in two: {first.reason}", False)
             steady = False

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tfrl.sandbox.protocol import Backend, Limits, Sandbox
+from tfrl.tasks import layout
 from tfrl.tasks.admission import Admitting
 from tfrl.tasks.command_grading import CommandGrader
 from tfrl.tasks.commands import visible_command
@@ -58,6 +59,7 @@ async def stage(backend: Backend, task: Task, limits: Limits) -> Stage:
     """Raises `InputError` for a task that cannot be set up, and `SandboxError` where the machine failed."""
     limits = dataclasses.replace(limits, **task.limits)  # type: ignore[arg-type]
     start = await prepare(backend, task, limits)
+    start = dataclasses.replace(start, task=layout.with_reference_support(start.task))
     return task.staged(start, backend, limits) if isinstance(task, OwnStage) else Stage(start, backend, limits)
 
 
