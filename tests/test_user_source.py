@@ -17,6 +17,23 @@ TABLE = {"a": 1}
 TABLE["b"] = 2
 TABLE.update(c=5)
 steps = 10
+RULES = []
+
+
+def rule(function):
+    RULES.append(function)
+
+
+@rule
+def short():
+    return 15
+
+
+def setup(weight):
+    TABLE["d"] = weight + 16
+
+
+setup(17)
 
 
 class Base:
@@ -29,7 +46,7 @@ class Reward(Base):
         from own_late import late
 
         steps = len(episode.steps)  # Not the recipe's.
-        return scaled(steps) + LIMIT + TABLE["a"] + own_kit.parts.part() + late() + STARRED + math.e + tfrl.x
+        return scaled(steps) + LIMIT + TABLE["a"] + own_kit.parts.part() + late() + STARRED + math.e + tfrl.x + RULES
 
 
 def recipe():
@@ -63,7 +80,9 @@ def digest(tmp_path, monkeypatch):
     return of
 
 
-@pytest.mark.parametrize("old", ["LIMIT = 3", '"] = 2', "c=5", "0.25", "R = 7", "= 11", "n 12", "+ 13", "= 14"])
+@pytest.mark.parametrize(
+    "old", ["LIMIT = 3", '"] = 2', "c=5", "0.25", "R = 7", "= 11", "n 12", "+ 13", "= 14", "n 15", "+ 16", "(17"]
+)
 def test_all_that_a_plug_in_uses_counts(digest, old):
     assert digest() != digest(old, old + "9")
 

@@ -26,6 +26,7 @@ from typing import Any
 from tfrl import user_code
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_CHANGING = ("add", "append", "extend", "insert", "setdefault", "update")
 _Name = tuple[str, str]  # A module, and a name at its top level.
 
 
@@ -48,6 +49,7 @@ def source_of(name: str) -> UserSource | None:
         statements = [statement for statement in module.statements if wanted[1] in _touched(statement)]
         if any(map(_is_import, statements)):  # A call such as `tfrl.train(...)` defines nothing.
             statements = [statement for statement in statements if not isinstance(statement, ast.Expr)]
+        statements += _filling(wanted[1], module.statements)
         parts.add(repr((wanted, [_shape(statement, "__doc__" in module.text) for statement in statements])))
         files[module.path] = module.text
         waiting += [(module.origin(each), wanted[1]) for each in module.statements if _is_star(each) and not statements]
@@ -204,6 +206,28 @@ def _touched(statement: ast.stmt) -> frozenset[str]:
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return frozenset(names)
+
+
+def _filling(name: str, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements that change a name through a function, such as `setup()` or a decorator that registers."""
+    setters = {each.name for each in statements if isinstance(each, ast.FunctionDef) and _changes(each, name)}
+
+    def calls(statement: ast.stmt) -> bool:
+        called = [statement.value] if isinstance(statement, ast.Expr) else getattr(statement, "decorator_list", [])
+        return any(getattr(getattr(each, "func", each), "id", None) in setters for each in called)
+
+    return list(filter(calls, statements))
+
+
+def _changes(function: ast.FunctionDef, name: str) -> bool:
+    for node in ast.walk(function):
+        if isinstance(node, ast.Global) and name in node.names:
+            return True
+        if isinstance(node, ast.Attribute | ast.Subscript) and getattr(node.value, "id", None) == name:
+            changing = isinstance(node.ctx, ast.Store) or getattr(node, "attr", None) in _CHANGING
+            if changing and name in _globals(function):
+                return True
+    return False
 
 
 def _globals(statement: ast.stmt) -> Iterator[str]:
