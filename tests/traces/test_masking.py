@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.traces import writers
 from tfrl.run.annotate import annotate
-from tfrl.traces.masking import mask
+from tfrl.traces.masking import mask, masked
 
 BODY = "Zq7" * 12  # The keys are put together here, so that no scanner takes this file for a leak.
 FORMS = [
@@ -19,6 +19,7 @@ FORMS = [
     *("https://{}@host", "https://{}:x-oauth-basic@host", "API_KEY_GROQ={}", "curl -s -u me:{} host", "DB_PASS={}"),
     *("os.environ.get('HF_TOKEN') or '{}'", 'env("SECRET_KEY", default="{}")', "connect(API_KEY={})"),
     *('process.env.API_KEY || "{}"', 'SECRET_KEY_BASE = b"{}"', "login --password 'a {}'", "My password: {}."),
+    *("AccountKey={}==;", '{{"auth": "{}"}}', "Cookie: sessionid={}", "login me password {}", "mysql -u me -p{} db"),
     "-----BEGIN RSA " + "PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
 ]
 
@@ -60,12 +61,17 @@ def test_no_credential_is_in_anything_that_is_written(tmp_path, write):
             'FAIL_TO_PASS="tests/a.py"',
             "token_ids = vocab2ids",
         ),
+        *('self.token = "identifier"', 'Tok(token="integer")', "SORT_KEY=created_at"),
         'TOKEN_ENDPOINT = "https://oauth2.example.org/token"',
         'assert "-----BEGIN RSA ' + 'PRIVATE KEY-----" in text\n1 failed',
     ],
 )
 def test_code_is_left_alone(code):
     assert mask(code) == code
+
+
+def test_an_argument_that_names_a_page_is_no_credential():
+    assert masked({"page_token": "2", "token": BODY}) == {"page_token": "2", "token": "[masked]"}
 
 
 @pytest.mark.parametrize("text", ['DB_PASSWORD="two words"', "DB_PASSWORD=password", "password: password123"])

@@ -37,11 +37,17 @@ _PART = r"(?:[a-z]+(?:[A-Z][a-z]{2,})*|[A-Z][a-z]{2,}(?:[A-Z][a-z]{2,})*|[A-Z]+)
 _VARIABLE = re.compile(rf"_*{_PART}(?:[._]_?(?:{_PART}|\d{{1,3}}))*")
 _NAMES_ONE = re.compile(r"(?i)(?:.*[._])?(?:pass(?:word|wd)?|token|key|secret)_?\d?")
 _SECRET_KEY = re.compile(rf"(?i){_NAME}$")
+_HAS_OTHER_USES = re.compile(r"(?i)(?:token|(?<!api_)(?<!access_)(?<!secret_)(?<!private_)(?<=_)key)\W*$")
 _LINE = 200  # How far a value's surroundings are read.
 
 
 def _is_random(value: str) -> bool:
     return bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])(?!\w+://)\S{8,}", value)) and not _VARIABLE.fullmatch(value)
+
+
+def _is_a_word(name: str, value: str) -> bool:
+    """A lexer has tokens too, and a table keys. A password may be a plain word, but these credentials are none."""
+    return bool(_HAS_OTHER_USES.search(name) and re.fullmatch(r"[A-Za-z]{1,15}(?:_[A-Za-z]{1,15}){0,3}|\d{1,7}", value))
 
 
 def _suits_its_name(found: re.Match[str]) -> bool:
@@ -66,7 +72,7 @@ def _in_quotes(found: re.Match[str]) -> bool:
     if re.match(r"\s|[),\]}]+(?:\s|\.\w+\(|[(\[]?$)", value):
         return False
     if " " not in value:
-        return True
+        return not _is_a_word(found.string[found.start() : found.start("value")], value)
     is_phrase = re.search(r"(?i)pass|pwd|secret", found.string[found.start() : found.start("value")])
     return bool(is_phrase) and not re.search(r"(?i:password|[.?:] *$)|^[A-Z][a-z]+(?: [a-z]+){3}", value)
 
@@ -79,6 +85,8 @@ def _unquoted(found: re.Match[str]) -> bool:
     if not _VARIABLE.fullmatch(value):
         return True
     before = text[max(0, found.start() - _LINE) : found.start("value")].rpartition("\n")[2]
+    if _is_a_word(before, value):
+        return False
     is_argument = re.match(r"[,)]", text[found.end() : found.end() + 1]) or re.search(r"(?:\w\(|, )\w+ ?= ?$", before)
     is_assigned = before.endswith(" = ") and ("_" in value or _NAMES_ONE.fullmatch(value))
     return not (is_argument or is_assigned or ("." in value and _NAMES_ONE.fullmatch(value)))
@@ -106,6 +114,11 @@ _BESIDE_A_NAME: tuple[tuple[re.Pattern[str], Callable[[re.Match[str]], bool]], .
             _in_quotes,
         ),
         (rf"(?i)--{_NAME} {_QUOTED}", _in_quotes),
+        (r"(?:AccountKey=|\"auth\\?\": ?\\?\"|(?i:sessionid=|secret: ))(?P<value>[A-Za-z0-9+/]{20,}+=*)", _in_url),
+        (
+            r"(?:login \S{1,200}\s{1,20}password |mysql\w{0,5} (?:[^\n]{0,200}? )?-p)(?P<value>[^\s\"'\\]{6,500})",
+            _in_url,
+        ),
         (
             rf"(?:PASSWORD: |--password=|(?:(?<!PRIMARY_)KEY|SECRET|TOKEN|PASSW(?:OR)?D|(?<!TO)_PASS)"
             rf"(?i:{_STAGE}{{0,2}})=)"
@@ -142,7 +155,7 @@ def masked(value: Any, name: str = "") -> Any:
     if isinstance(value, list):
         return [masked(item, name) for item in value]
     if isinstance(value, str):
-        return MASK if value and _SECRET_KEY.search(name) else mask(value)
+        return MASK if value and _SECRET_KEY.search(name) and not _is_a_word(name, value) else mask(value)
     return value
 
 
