@@ -11,6 +11,7 @@ from tfrl.run.config import RunConfig
 from tfrl.run.preflight import load_tasks, rule_after
 from tfrl.tasks import patches
 from tfrl.tasks.files import TaskFile, digest, read_tasks
+from tfrl.tasks.heldout import trained_after
 from tfrl.tasks.mixture import Mixture, Part
 from tfrl.workdir import Workdir
 
@@ -95,3 +96,16 @@ def test_weights_that_were_trained_on_a_split_by_origins_keep_it(file, tmp_path)
     earlier.write_config({}, {"tasks": digest([*split.train, *split.heldout])})
     assert rule_after(earlier, config) == "origins"
     assert rule_after(earlier, RunConfig(model="m", tasks=file(rows[1:], "other"))) == "projects"
+
+
+def test_no_task_is_held_out_that_the_first_weights_were_trained_on(file):
+    rows = [row(f"{p}-{n}", n, project=f"p{p}") for p in range(9) for n in range(4)]
+    trained, seen, spoilt = "", set(), set()
+    for count in range(2, 10):
+        config = RunConfig(model="m", tasks=file(rows[: 4 * count], f"of{count}"))
+        split = load_tasks(config, trained=trained)
+        assert not seen & set(ids(split.heldout))
+        spoilt |= seen & set(ids(load_tasks(config).heldout))
+        trained, seen = trained_after(split, trained), seen | set(ids(split.train))
+        assert load_tasks(config, trained=trained) == split  # As when the run resumes.
+    assert spoilt

@@ -71,6 +71,7 @@ class _Run:
     @classmethod
     def read(cls, workdir: Workdir, name: str) -> "_Run":
         config = dict(_flatten(workdir.read_config())) | dict(_flatten(workdir.read_pins(), "pins."))
+        config.pop("pins.trained", None)  # A hash for each task.
         evaluations = [_with_defaults(summary) for summary in workdir.evaluations()]
         return cls(name, workdir, config, Curves.read(workdir), evaluations)
 

@@ -20,7 +20,7 @@ from tfrl.run.evaluation.review import record_of
 from tfrl.run.evaluation.subject import Subject, remote_subject
 from tfrl.run.evaluation.summary import summarize
 from tfrl.run.pins import OwnCode, project_pins
-from tfrl.run.preflight import check_tasks, load_tasks, rule_after, working_backend
+from tfrl.run.preflight import check_tasks, load_tasks, rule_after, trained_of, working_backend
 from tfrl.run.stop import Stop
 from tfrl.tasks.files import digest
 from tfrl.tasks.screen import Screen
@@ -82,7 +82,9 @@ def heldout_of(run: RunConfig, policy: str, out: str | Path) -> Sequence[Task]:
     records = Records(out)
     if records.exists() and records.is_of(digest(tasks := load_tasks(run, "origins").heldout)):
         return tasks
-    return load_tasks(run, rule_after(Workdir(policy), run) if is_workdir(policy) else "projects").heldout
+    if not is_workdir(policy):
+        return load_tasks(run).heldout
+    return load_tasks(run, rule_after(Workdir(policy), run), trained_of(Workdir(policy))).heldout
 
 
 def subject_of(policy: str, tasks: Sequence[Task], config: EvalConfig) -> Subject:

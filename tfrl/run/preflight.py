@@ -19,14 +19,15 @@ from tfrl.workdir import Workdir
 _log = logging.getLogger(__name__)
 
 
-def load_tasks(config: RunConfig, rule: heldout.Rule = "projects") -> Split:
-    """The run's tasks, checked for their form."""
+def load_tasks(config: RunConfig, rule: heldout.Rule = "projects", trained: str = "") -> Split:
+    """The run's tasks, checked for their form. `trained` is what `trained_of` gives for its first weights."""
     with heldout.following("none" if config.eval_tasks else rule):
         split = _loaded(config)
     if config.eval_tasks:
         split = dataclasses.replace(split, heldout=read_tasks(config.eval_tasks))
         check_tasks(split.heldout, config.sandbox.limits, from_file=True)
         return _without_bugs_of(split.heldout, split)
+    split = heldout.unseen(split, trained)
     if rule == "origins" or isinstance(config.tasks, str | TaskFile):
         return split
     return _without_bugs_of([task for task in split.heldout if task.start_patch], split)
@@ -42,6 +43,10 @@ def rule_after(earlier: Workdir, config: RunConfig) -> heldout.Rule:
 
 def rule_of(workdir: Workdir) -> heldout.Rule:
     return workdir.read_pins().get("split", "origins")
+
+
+def trained_of(workdir: Workdir | None) -> str:
+    return workdir.read_pins().get("trained", "") if workdir and workdir.exists() else ""
 
 
 def _loaded(config: RunConfig) -> Split:

@@ -14,11 +14,12 @@ from tfrl.run.changes import changed_fields
 from tfrl.run.config import RunConfig
 from tfrl.run.offline import TraceSet
 from tfrl.run.pins import OwnCode, changed_pins, project_pins
-from tfrl.run.preflight import load_tasks, rule_of
+from tfrl.run.preflight import load_tasks, rule_of, trained_of
 from tfrl.run.setup import Setup
 from tfrl.run.team import Team
 from tfrl.run.trained_with import opening_of
 from tfrl.tasks.files import digest
+from tfrl.tasks.heldout import trained_after
 from tfrl.tasks.task import Split
 from tfrl.workdir import Workdir
 
@@ -74,7 +75,7 @@ def is_finished(workdir: Workdir, config: RunConfig) -> bool:
         last = None if step is None else workdir.evaluation(step)
         if not (config.is_reached(last) or (step == config.steps and (last or not workdir.evaluation(0)))):
             return False
-        split = load_tasks(config, rule_of(workdir))
+        split = load_tasks(config, rule_of(workdir), trained_of(workdir))
         traces = TraceSet(config.traces, config.rollout, split) if config.traces else None
         _check_pins(workdir, _data_pins(split, traces) | project_pins([*split.train, *split.heldout]))
         return True
@@ -105,6 +106,7 @@ def starting_point(
     state = state_shapes(setup.model, config.learn, config.credit) if shapes_suffice else first_state()
     pins |= {"init_from": params_sha256(state)} if setup.parent else {}
     pins |= team.first(lambda: project_pins([*setup.tasks.train, *setup.tasks.heldout]))
+    pins |= {"trained": trained_after(setup.tasks, setup.trained)}
     pins |= setup.code.pins if setup.code else {}
     if not exists:
         opening = team.own(lambda: opening_of(config))

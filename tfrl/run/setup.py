@@ -24,7 +24,7 @@ from tfrl.rollout.service import RolloutService
 from tfrl.run.config import RunConfig
 from tfrl.run.offline import TraceSet
 from tfrl.run.pins import OwnCode
-from tfrl.run.preflight import load_tasks, rule_after, rule_of, working_backend
+from tfrl.run.preflight import load_tasks, rule_after, rule_of, trained_of, working_backend
 from tfrl.run.schedule import turn_of
 from tfrl.run.trained import check_same_model, load_trained
 from tfrl.sample.config import SamplerConfig
@@ -53,6 +53,7 @@ class Setup:
     traces: TraceSet | None = None
     screen: Screen | None = None  # There is one wherever there is a service.
     rule: Rule = "projects"  # By which files were split.
+    trained: str = ""  # Marks of the tasks that the first weights were trained on.
 
     def initial_weights(self) -> Weights:
         if self.parent:
@@ -76,7 +77,8 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
         rule = rule_of(resumed)
     elif config.init_from:
         rule = rule_after(Workdir(config.init_from), config)
-    tasks = load_tasks(config, rule)
+    trained = trained_of(resumed or (Workdir(config.init_from) if config.init_from else None))
+    tasks = load_tasks(config, rule, trained)
     if (config.groups or config.demonstrations) and not (tasks.train or fed):
         if config.tasks is None:
             raise InputError("tasks is not set. Set it, or get the episodes from your own harness with `tfrl serve`")
@@ -109,7 +111,7 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
         due = turn_of(1, min(config.steps * config.traces.per_step, len(traces)), len(traces), config.seed)
         rows = {"batch.row_tokens": config.batch.row_tokens}
         traces.check_lengths(due, chat, rows | {"the model's number of positions": model.architecture.max_positions})
-    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces, screen, rule)
+    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces, screen, rule, trained)
 
 
 def load_chat(folder: Path, rollout: RolloutConfig) -> Chat:

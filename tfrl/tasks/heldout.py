@@ -1,6 +1,7 @@
 """Decides which tasks of a file are held out. The seed and the order of the rows play no part."""
 
 import contextlib
+import dataclasses
 import hashlib
 import logging
 from collections import Counter
@@ -45,6 +46,27 @@ def split(tasks: Sequence[Task], fraction: float) -> Split:
     if shared := len(tasks) - len(parted.train) - len(parted.heldout):
         _log.warning("%d tasks have a bug of a held-out task, and are not trained on", shared)
     return parted
+
+
+def trained_after(split: Split, trained: str) -> str:
+    """Marks of what some weights will have been trained on, given those of the weights that they start from."""
+    new = set(map(_mark, split.train)) - set(map(_mark, split.heldout))
+    return " ".join(sorted(new.union(trained.split())))
+
+
+def unseen(split: Split, trained: str) -> Split:
+    """Without the held-out tasks that the weights were trained on, as when a file has grown."""
+    marks = set(trained.split())
+    kept = [task for task in split.heldout if _mark(task) not in marks]
+    if len(kept) == len(split.heldout):
+        return split
+    _log.warning("%d held-out tasks are left out: the weights were trained on them", len(split.heldout) - len(kept))
+    return dataclasses.replace(split, heldout=kept)
+
+
+def _mark(task: Task) -> str:
+    """Two files may use one id for different tasks."""
+    return f"{_draw(ascii((_project(task), task.origin or (task.id, task.prompt)))):x}"
 
 
 def _choose(tasks: Sequence[Task], fraction: float) -> list[bool]:
