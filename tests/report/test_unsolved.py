@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tfrl.episode import Change, Episode, Group, Step
+from tfrl.episode import Call, Change, Episode, Group, Step
 from tfrl.report.html import write_report
 from tfrl.report.unsolved import lost_at
 from tfrl.tasks import patches
@@ -51,6 +51,12 @@ SHIFTED = "\n" * 20 + text(10)
 )
 def test_each_stage(task, episode, stage):
     assert lost_at(episode, task) == stage
+
+
+@pytest.mark.parametrize(("line", "stage"), [(11, "editing"), (30, "locating")])
+def test_an_edit_that_did_not_apply_shows_where_it_was_aimed(line, stage):
+    step = Step(0, "anything", Call("replace", {"place": f"a.py:{line}"}), "", "edit_failed")
+    assert lost_at(Episode("t", "", (step,)), injected(10)) == stage
 
 
 def test_a_bug_that_was_never_found_and_a_task_without_a_reference():

@@ -1,18 +1,20 @@
-"""Where an episode that is not solved was lost. It goes by what the steps changed, whatever tools made them."""
+"""Where an episode that is not solved was lost. It goes by what the steps changed or tried to."""
 
 import difflib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from tfrl.episode import Episode
 from tfrl.tasks import patch_text
+from tfrl.tasks.places import after_imports, meant
 from tfrl.tasks.task import Task
 
 UNSOLVED = "unsolved/"  # The prefix of the stages' metrics.
 STAGES = {
     "context": "ran out of context",
     "parsing": "ended on replies that did not parse, or changed nothing and half its replies did not",
-    "locating": "never changed a place that the reference changes",
+    "locating": "never changed, or aimed an edit at, a place that the reference changes",
     "editing": "changed the right place, wrongly",
     "unknown": "no reference to compare with",
 }
@@ -36,7 +38,8 @@ def lost_at(episode: Episode, task: Task | None) -> str:
     unparsed = sum(step.status in ("unparsed", "unknown_tool", "bad_arguments") for step in episode.steps)
     if episode.ending == "unparsed" or (unparsed and not changes and 2 * unparsed >= episode.actions):
         return "parsing"
-    if not (task and changes):
+    aims = _aims(episode)
+    if not (task and (changes or aims)):
         return "locating" if task else "unknown"
     starts = {change.path: change.before or "" for change in reversed(changes)}
     if not (places := _places(task, starts)):
@@ -45,9 +48,20 @@ def lost_at(episode: Episode, task: Task | None) -> str:
     for change in changes:
         if any(path == change.path for path, _ in places):
             touched[change.path] += _differences(starts[change.path], change.after or "")
+    for path, place in places:
+        touched[path] += [(line - 1, line) for name, line in aims if meant(name, [path])]
+        if path in starts and place[0] <= (end := after_imports(starts[path])):  # An import may stand anywhere there.
+            touched[path] += [place for low, _ in touched[path] if end and low <= end]
     found = [any(a <= high + _NEAR and low <= b + _NEAR for a, b in touched[path]) for path, (low, high) in places]
     # Each injected bug has to be found, whereas a person's fix may change more than it must.
     return "editing" if (all if task.start_patch else any)(found) else "locating"
+
+
+def _aims(episode: Episode) -> list[tuple[str, int]]:
+    """The path and line of each edit that did not apply, where its call has them."""
+    failed = (step.call for step in episode.steps if step.status == "edit_failed")
+    found = (re.match(r"(.+):(\d{1,9})", str(call.args.get("place"))) for call in failed if call)
+    return [(each[1], int(each[2])) for each in found if each]
 
 
 def _places(task: Task, starts: Mapping[str, str]) -> list[tuple[str, _Lines]]:
