@@ -124,6 +124,32 @@ def test_a_wrong_guess_is_blamed_and_taken_back_but_a_look_around_is_not(play):
     assert episode.solved and faults == {3: "replace prices.py:11 += -=", 5: "reset"}
 
 
+def test_a_fix_of_one_bug_in_other_words_is_kept(play):
+    task = task_with("-=", "+=")
+    task = dataclasses.replace(task, files={**task.files, PATH: task.files[PATH].replace("title()", "lower()")})
+    _, feedback = play(task, "test", "replace prices.py:21 lower capitalize", "test", "Hm.")
+    assert {piece.step: piece.suggestion for piece in feedback if piece.step < 4 and piece.fault} == {
+        3: "replace prices.py:11 += -="
+    }
+
+
+@pytest.mark.parametrize("command", ["", "PYTHONPATH=. pytest tests", "cd tests && PYTHONPATH=.. pytest"])
+def test_the_hints_lead_to_the_fix_whatever_the_command(play, command):
+    task = dataclasses.replace(task_with("ceil(total", "ceil(totl"), test_command=command)
+    episode, _ = play(task, demonstration=True)
+    assert episode.solved and not episode.steps[0].changes
+
+
+def test_a_module_with_a_doctest_has_suspect_lines(play):
+    task = task_with("-=", "+=", PRICES.replace("What goods cost.", ">>> price(10, 1)\n5\n"))
+    episode, _ = play(dataclasses.replace(task, test_command="python -m pytest --doctest-modules"), "test")
+    assert "Suspect lines:\nprices.py:13: total += 5" in episode.steps[0].observation
+
+
+def test_an_import_goes_after_the_others_in_a_file_that_is_not_utf_8():
+    assert places.after_imports("# coding: latin-1\nimport a\nname = '\udce9'\n") == 2
+
+
 def test_a_retry_that_follows_the_hint_is_accepted(play):
     episode, _ = play(task_with("total -= 5", "total += 5"), "Hm.", "test", help=Help(retries=1))
     assert (episode.steps[0].action, episode.steps[0].attempt) == ("test", 1)
@@ -160,14 +186,18 @@ def test_each_tool_on_a_file_with_windows_line_ends(play):
         ("rate", "from shop.tax.rates import rate"),
         ("partial", "from functools import partial"),
         ("nothing", None),
+        ("datetime", "from datetime import datetime"),
+        ("T", "from shop import tax as T"),
+        ("json", "import json"),
     ],
 )
 def test_an_import_is_offered_as_the_project_has_it(name, statement):
     files = {
         **dict.fromkeys(("src/shop/__init__.py", "src/shop/tax/__init__.py"), ""),
         "src/shop/model.py": "import numpy as np\nclass Cart: ...\n",
+        "src/shop/days.py": "from datetime import datetime\nfrom shop import tax as T\n",
         "src/shop/tax/due.py": "from .rates import rate\n",
-        "src/shop/till.py": f"def f():\n    return {name}\n",
+        "src/shop/till.py": f"def f():\n    return {name}.x\n",
     }
     assert import_for(name, "src/shop/till.py", files) == statement
 

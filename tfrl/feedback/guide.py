@@ -80,7 +80,8 @@ class Guide:
         if await trust.is_done(route, route.before):
             return _Move("The tests pass, so submit the work.", Call("submit"))
         changed = (path for path, text in route.start.items() if route.before.get(path) != text)
-        if not all(diffs.towards(route.start[p], route.before.get(p, ""), route.target[p]) for p in changed):
+        on_the_way = all(diffs.towards(route.start[p], route.before.get(p, ""), route.target[p]) for p in changed)
+        if not on_the_way and not await _mends_a_part(route):
             return _Move("Your change does not mend the fault, so take it back.", Call("reset"))
         if move := await _import(route):
             return move
@@ -97,7 +98,7 @@ class Guide:
                 int(found[2])
                 for step in route.earlier
                 for found in _CITED.finditer(step.observation)
-                if found[1] == name
+                if places.meant(found[1], files) == [path]
             )
             sights = [f"{name}:{each}" for each in cited if line in places.window(files[path], each, self.around)]
             for qualified, node in places.definitions(files[path]):
@@ -118,10 +119,27 @@ def _edits(step: Step) -> bool:
     return bool(step.changes) and not runs_tests(step)
 
 
+async def _mends_a_part(route: Route) -> bool:
+    """In other words than the reference's, so that only the task's other faults are left."""
+    completed = route.completed(route.before)
+    faults = ((path, diffs.hunks(route.start.get(path, ""), route.target[path])) for path in route.faulty)
+    rewritten = any(
+        diffs.rewrites(made, fault)
+        for path, hunks in faults
+        for made in diffs.hunks(route.start.get(path, ""), route.before.get(path, ""))
+        for fault in hunks
+    )
+    return rewritten and completed != route.before and await trust.is_done(route, completed)
+
+
 def _faults(route: Route) -> Iterator[tuple[str, diffs.Hunk]]:
-    for path in route.faulty:
-        if path in route.before:
-            yield from ((path, hunk) for hunk in diffs.hunks(route.before[path], route.target[path]))
+    """Those that the student has left alone, while there are any."""
+    completed = route.completed(route.before)
+    for path in filter(route.before.__contains__, route.faulty):
+        alone = diffs.hunks(route.before[path], completed[path])
+        for hunk in diffs.hunks(route.before[path], route.target[path]):
+            if completed == route.before or any(diffs.rewrites(hunk, each) for each in alone):
+                yield path, hunk
 
 
 async def _import(route: Route) -> _Move | None:

@@ -45,8 +45,9 @@ def listing(path: str, lines: Iterable[int], files: Mapping[str, str]) -> str:
 
 
 def is_shown(observation: str, path: str, line: int, files: Mapping[str, str]) -> bool:
-    """Whether `cited` or `listing` put this line, as it is now, into an observation."""
-    rows, name = observation.split("\n"), short(path, files)
+    """Whether an observation cites or lists this line as it is now."""
+    name = short(path, files)
+    rows = observation.replace(f"{path}:", f"{name}:").split("\n")
     citation = cited(path, line, files)
     listed = (f"{name}:{' '.join(row.split())}" for row in rows[1:] if rows[0] == name)
     return citation in rows or " ".join(citation.split()) in listed
@@ -70,7 +71,7 @@ def module_of(text: str) -> ast.Module:
     """An empty one for what is not valid Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text.removeprefix("\ufeff"))
+            return ast.parse(text.removeprefix("\ufeff").encode("utf-8", "replace").decode())
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.Module([], [])
 

@@ -20,20 +20,22 @@ def import_for(name: str, path: str, files: Mapping[str, str]) -> str | None:
     modules = {each: places.module_of(files[each]) for each in near[:20]}
 
     def offers() -> Iterator[str]:
+        for each, module in modules.items():
+            package, importer = _module_name(posixpath.dirname(each), files), _module_name(path, files)
+            yield from _imports(name, module, package, importer, files)
         if name in sys.stdlib_module_names and re.search(rf"(?<![\w.]){name}\.\w", files[path]):
             yield f"import {name}"
         for each, module in modules.items():
-            yield from _imports(name, module, _module_name(posixpath.dirname(each), files), _module_name(path, files))
             if any(_defines(statement, name) for statement in module.body) and not layout.is_test_file(each):
                 yield f"from {_module_name(each, files)} import {name}"
         for common in _COMMON:
-            if hasattr(importlib.import_module(common), name):
+            if name in getattr(found := importlib.import_module(common), "__all__", dir(found)):
                 yield f"from {common} import {name}"
 
     return next(offers(), None)
 
 
-def _imports(name: str, module: ast.Module, package: str, importer: str) -> Iterator[str]:
+def _imports(name: str, module: ast.Module, package: str, importer: str, files: Mapping[str, str]) -> Iterator[str]:
     for statement in module.body:
         for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
             if (alias.asname or alias.name.partition(".")[0]) != name:
@@ -44,7 +46,9 @@ def _imports(name: str, module: ast.Module, package: str, importer: str) -> Iter
             above = package.rsplit(".", statement.level - 1)[0] if statement.level else ""
             source = ".".join(filter(None, (above, statement.module)))
             # A package that passes the name on may well import the file that needs it.
-            if source and (source != importer.partition(".")[0] or statement.level) and source != importer:
+            passed_on = source == importer.partition(".")[0] and not statement.level
+            submodule = any(places.meant(f"{source}/{alias.name}{end}", files) for end in (".py", "/__init__.py"))
+            if source and (submodule or not passed_on) and source != importer:
                 yield ast.unparse(ast.ImportFrom(source, [alias], 0))
 
 

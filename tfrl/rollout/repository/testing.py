@@ -72,7 +72,8 @@ class Diagnose:
         for case in failed:
             by_place.setdefault((case.path, case.line), []).append(case)
         ranked = sorted(
-            by_place.values(), key=lambda same: (not _is_plain(same[0]), not is_code(same[0].path), -len(same))
+            by_place.values(),
+            key=lambda same: (not _is_plain(same[0]), not same[0].path, not is_code(same[0].path), -len(same)),
         )
         shown, lines = [same[0] for same in ranked[: self.failures]], []
         for case in shown:
@@ -105,10 +106,11 @@ def _completed(case: CaseResult, files: Mapping[str, str]) -> CaseResult:
 
 
 def _script(command: str) -> str:
+    command = re.sub(r"(?<![\w$])PYTHONPATH=", "PYTHONPATH=$TFRL_PLUG_IN:", command)
     return (
         f'folder=$(mktemp -d) && printf %s {shlex.quote(_plug_in())} > "$folder/tfrl_tracing.py" || exit 126\n'
         'export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH} PYTEST_ADDOPTS="$PYTEST_ADDOPTS -p tfrl_tracing"\n'
-        f"{command}"
+        f'export TFRL_PLUG_IN=$folder TFRL_ROOT="$(pwd -P)"\n{command}'
     )
 
 

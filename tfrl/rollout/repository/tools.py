@@ -32,6 +32,7 @@ def _find(place: str, files: Mapping[str, str]) -> tuple[str, int, int]:
 
 @dataclass(frozen=True)
 class View:
+    replayable = False
     spec = ToolSpec(
         "view",
         "Shows the code around a line, a range of lines, or a function or class.",
@@ -70,6 +71,7 @@ def _defined(name: str, files: Mapping[str, str]) -> list[tuple[str, list[int]]]
 
 @dataclass(frozen=True)
 class Search:
+    replayable = False
     spec = ToolSpec("search", "Lists the lines that hold some text, code before tests and docs.", (Parameter("text"),))
     most_hits: int = 30
 
@@ -90,6 +92,7 @@ def _hits(found: list[tuple[str, int]], files: Mapping[str, str], most: int) -> 
 
 @dataclass(frozen=True)
 class Replace:
+    replayable = False
     spec = ToolSpec(
         "replace",
         "Replaces a piece of text on one line, or in a range of lines.",
@@ -119,6 +122,7 @@ class Replace:
 
 @dataclass(frozen=True)
 class Insert:
+    replayable = False
     spec = ToolSpec(
         "insert",
         "Adds lines before a line, or after the imports of a file.",
@@ -153,6 +157,7 @@ async def _written(path: str, text: str, files: Mapping[str, str], workspace: Wo
 
 @dataclass(frozen=True)
 class Reset:
+    replayable = False
     spec = ToolSpec("reset", "Takes back every change to the files that the task started with.")
 
     async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-_ROOT = os.getcwd() + "/"
+_ROOT = os.environ["TFRL_ROOT"] + "/"
 _MOST_EVENTS = 20_000  # Of one test. The rest of it runs at full speed.
 _LONGEST = 1000
 
@@ -36,7 +36,8 @@ def _tracer(lines: "dict[tuple[str, int], None]") -> Any:
 
 
 def pytest_collection_modifyitems(items: Any) -> None:
-    _untraced.update(str(getattr(item, "path", None) or item.fspath) for item in items)
+    tests = (item for item in items if not hasattr(item, "dtest"))  # A doctest lies in the code itself.
+    _untraced.update(str(getattr(item, "path", None) or item.fspath) for item in tests)
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
