@@ -130,6 +130,7 @@ def test_a_missing_image_is_refused_before_any_work(tmp_path, monkeypatch, capsy
         pytest.skip(fault)
     monkeypatch.chdir(tmp_path)
     Path("rows.json").write_text(json.dumps([BENCH]))
+    Path("weights").mkdir()
     Path("samples.json").write_text(json.dumps([{"instance_id": BENCH["instance_id"], "model_patch": FIX}]))
     assert run(line.split()) == 2
     assert "pull docker.io/swebench/sweb.eval.x86_64.nobody_1776_absent-1:latest" in capsys.readouterr().err
