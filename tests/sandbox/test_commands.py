@@ -61,9 +61,9 @@ def test_pytest_runs(open_box):
 
 def test_tmp_is_private_and_lasts(open_box):
     first, second = open_box(), open_box()
-    first.bash("echo kept > $TMPDIR/x")
-    assert first.bash("cat $TMPDIR/x").output == b"kept\n"
-    assert second.bash("ls $TMPDIR/x").exit_status == 2
+    first.bash("echo kept > $TMPDIR/kept.txt")
+    assert first.bash("cat $TMPDIR/kept.txt").output == b"kept\n"
+    assert second.bash("ls $TMPDIR/kept.txt").exit_status == 2
 
 
 def test_a_full_workspace_can_be_cleaned(open_box):
