@@ -32,7 +32,7 @@ class Bug:
 
     def _span(self, source: str) -> tuple[list[str], int, int, str]:
         function = self.function(source)
-        first = next(node for node in function.body if not is_docstring(node))
+        first = next((node for node in function.body if not is_docstring(node)), function.body[0])
         start = min([first.lineno, *(each.lineno for each in getattr(first, "decorator_list", ()))])
         return diffs.lines(source), start - 1, function.end_lineno, " " * first.col_offset
 
