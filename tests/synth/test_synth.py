@@ -52,6 +52,16 @@ def test_only_the_tests_that_reach_the_fault_are_run(of_each_kind):
     assert len(of_each_kind["several"].fail_to_pass) == 2
 
 
+def test_a_fix_that_wrecks_another_function_is_no_solution(of_each_kind, sandboxes):
+    async def passes(added):
+        staged = await stage(sandboxes, of_each_kind["arguments"], Limits())
+        files = staged.solution()
+        files["src/shop/__init__.py"] += added
+        return (await staged.grader().hidden(files)).passed
+
+    assert asyncio.run(passes("unused = None\n")) and not asyncio.run(passes("price = None\n"))
+
+
 def test_a_prompt_gives_neither_place_nor_kind_of_a_bug(of_each_kind):
     prompt = "Find and fix the bug in shop. Leave the tests as they are. Failing: tests/test_shop.py::test_span."
     assert of_each_kind["arguments"].prompt == prompt
