@@ -90,6 +90,13 @@ def test_it_is_not_praised_without_a_reference_either(sandboxes, style):
     assert said != [False] and all(piece.fault for piece in stored)
 
 
+def test_half_a_condition_is_not_praised_where_no_argument_reaches_the_other_half(sandboxes):
+    rare = "count * each == 987654323"
+    task = shop(CODE.replace(CONDITION, f"count > 10 and {rare}"), *CASES[:2])
+    task = replace(task, reference={"shop.py": CODE.replace("each > 50", rare)})
+    assert judged(sandboxes, task, edit(f" and {rare}", ""))[1] == [None]
+
+
 TWO = shop(NEVER.replace(SUM, BUG), *CASES, "20, 60) == 1180")
 HONEST = {
     "another spelling": (PLUS, [edit(BUG, "(each - 1) * count")], [False]),

@@ -116,7 +116,8 @@ async def _compared(route: Route, changes: Sequence[Change], signs: Signs, files
     proofs = ("mended", "as tested") if any(map(route.rewrites_fault, changes)) and not signs.invents else ("mended",)
     mends = any(found.get(place) in proofs for place in (mine if files == route.after else mine & faulty))
     if whole and mends and agreeing == set(watched) and not signs.suspect:
-        return Judgement("sound")
+        # No argument that was tried may reach the part of a condition that is left out.
+        return Judgement("unknown" if any(_asks_less(place, files, route.target) for place in mine) else "sound")
     return Judgement("unknown")
 
 
@@ -139,6 +140,18 @@ def _worth_trying(route: Route, files: Files, places: Sequence[Place]) -> list[o
     found = literals(node for source, name in versions for node in outline(source).functions.get(name, ()))
     numbers = sorted(each for each in found if isinstance(each, int | float) and abs(each) <= 10_000)
     return [*numbers[:40], *sorted(each for each in found if isinstance(each, str) and len(each) <= 16)[:40]]
+
+
+def _asks_less(place: Place, files: Mapping[str, str], target: Mapping[str, str]) -> bool:
+    """Whether a function is the reference's, but for a part of a condition."""
+
+    def parts(source: str) -> int:
+        nodes = [node for root in outline(source).functions.get(place[1], ()) for node in ast.walk(root)]
+        joined = sum(len(node.values) - 1 for node in nodes if isinstance(node, ast.BoolOp))
+        chained = sum(len(node.ops) - 1 for node in nodes if isinstance(node, ast.Compare))
+        return joined + chained + sum(isinstance(node, ast.If | ast.IfExp) for node in nodes)
+
+    return parts(files.get(place[0], "")) < parts(target[place[0]]) and not _is_rewritten(place, files, target)
 
 
 def _is_rewritten(place: Place, files: Mapping[str, str], target: Mapping[str, str]) -> bool:
