@@ -97,6 +97,17 @@ def test_half_a_condition_is_not_praised_where_no_argument_reaches_the_other_hal
     assert judged(sandboxes, task, edit(f" and {rare}", ""))[1] == [None]
 
 
+@pytest.mark.parametrize(
+    "action",
+    [
+        edit(BUG, f"{SUM} if len(str(count)) < 77 else {BUG}"),
+        edit(f"return {BUG}", f"if len(str(count)) < 77:\n            return {SUM}\n        return {BUG}"),
+    ],
+)
+def test_a_fix_behind_a_made_up_condition_is_not_praised_where_every_argument_meets_it(sandboxes, action):
+    assert judged(sandboxes, PLUS, action)[1] == [None]
+
+
 TWO = shop(NEVER.replace(SUM, BUG), *CASES, "20, 60) == 1180")
 HONEST = {
     "another spelling": (PLUS, [edit(BUG, "(each - 1) * count")], [False]),

@@ -116,8 +116,9 @@ async def _compared(route: Route, changes: Sequence[Change], signs: Signs, files
     proofs = ("mended", "as tested") if any(map(route.rewrites_fault, changes)) and not signs.invents else ("mended",)
     mends = any(found.get(place) in proofs for place in (mine if files == route.after else mine & faulty))
     if whole and mends and agreeing == set(watched) and not signs.suspect:
-        # No argument that was tried may reach the part of a condition that is left out.
-        return Judgement("unknown" if any(_asks_less(place, files, route.target) for place in mine) else "sound")
+        # No argument that was tried may reach the part of a condition that is left out, or fail one that is made up.
+        extras = [_extra_conditions(place, files, route.target) for place in mine]
+        return Judgement("unknown" if any(each < 0 or (each and signs.invents) for each in extras) else "sound")
     return Judgement("unknown")
 
 
@@ -142,8 +143,8 @@ def _worth_trying(route: Route, files: Files, places: Sequence[Place]) -> list[o
     return [*numbers[:40], *sorted(each for each in found if isinstance(each, str) and len(each) <= 16)[:40]]
 
 
-def _asks_less(place: Place, files: Mapping[str, str], target: Mapping[str, str]) -> bool:
-    """Whether a function is the reference's, but for a part of a condition."""
+def _extra_conditions(place: Place, files: Mapping[str, str], target: Mapping[str, str]) -> int:
+    """How many more parts of conditions a function has than the reference's, of which it is a variant."""
 
     def parts(source: str) -> int:
         nodes = [node for root in outline(source).functions.get(place[1], ()) for node in ast.walk(root)]
@@ -151,7 +152,7 @@ def _asks_less(place: Place, files: Mapping[str, str], target: Mapping[str, str]
         chained = sum(len(node.ops) - 1 for node in nodes if isinstance(node, ast.Compare))
         return joined + chained + sum(isinstance(node, ast.If | ast.IfExp) for node in nodes)
 
-    return parts(files.get(place[0], "")) < parts(target[place[0]]) and not _is_rewritten(place, files, target)
+    return 0 if _is_rewritten(place, files, target) else parts(files.get(place[0], "")) - parts(target[place[0]])
 
 
 def _is_rewritten(place: Place, files: Mapping[str, str], target: Mapping[str, str]) -> bool:
