@@ -1,4 +1,4 @@
-"""From project names to a trained model, by the README's commands. It writes experiments/results/repository.json.
+"""From project names to a trained model, by the README's commands. It fills in the tables of docs/repair.md.
 
     .venv/bin/python experiments/repository.py
 
@@ -10,12 +10,15 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
+from pages import fill, table
 from results_file import FOLDER, Results
+
+from tfrl.synth.faults import KINDS, SLIPS
 
 _PROJECTS = "toolz==1.2.0,h11==0.16.0,marshmallow==4.4.0,tabulate==0.10.0,sqlparse==0.5.3,cachetools==5.5.2"
 _TRAIN = flags.DEFINE_list("train", _PROJECTS, "The projects to train on.")
@@ -38,6 +41,32 @@ def measure(arguments: Sequence[str]) -> dict[str, Any]:
     return kept | {"seconds": time.monotonic() - began, "peak_bytes": usage.ru_maxrss * 1024}
 
 
+def tables(results: Mapping[str, Any]) -> dict[str, str]:
+    trained, plain = results["repository"], results["repository_outcome_only"]
+    columns = trained["heldout_by_kind_before"], trained["heldout_by_kind_after"], plain["heldout_by_kind_after"]
+
+    def row(name: str, kinds: Sequence[str]) -> list[str]:
+        sums = [sum(column[kind]["solved"] for kind in kinds if kind in column) for column in columns]
+        tasks = sum(columns[0][kind]["tasks"] for kind in kinds if kind in columns[0])
+        return [name, str(tasks), *(f"{n} ({n / tasks:.0%})" if len(kinds) > 1 else str(n) for n in sums)]
+
+    harder = [kind for kind in KINDS if kind not in SLIPS]
+    rows = [row(f"`{kind}`", [kind]) for kind in (*harder, *SLIPS)]
+    rows += [row("The first ten", harder), row("The last four", SLIPS), row("**All**", KINDS)]
+    costs = (
+        [name, f"{sum(each['seconds'] for each in parts) / 60:.0f}", f"{max(e['peak_bytes'] for e in parts) / 1e9:.1f}"]
+        for name, parts in (
+            ("`autoinstall`, 8 projects", [results["autoinstall_train"], results["autoinstall_heldout"]]),
+            ("`synth`", [results["synth_train"], results["synth_heldout"]]),
+            ("`train`, with both evaluations", [trained]),
+        )
+    )
+    return {
+        "solved": table(["Kind", "Tasks", "Before", "`repository`", "`repository_outcome_only`"], rows),
+        "costs": table(["Command", "Minutes", "GB, of the largest process"], costs),
+    }
+
+
 def main(argv: Sequence[str]) -> None:
     results, runs, seed = Results(_OUT.value), Path(_RUNS.value), f"--set=seed={_SEED.value}"
     stages = {}
@@ -51,6 +80,8 @@ def main(argv: Sequence[str]) -> None:
     for name, arguments in stages.items():
         if name not in results.values:
             results.put(name, measure(arguments))
+    if _OUT.value == _OUT.default:
+        fill("repair.md", tables(results.values))
 
 
 if __name__ == "__main__":
