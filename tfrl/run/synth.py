@@ -154,14 +154,17 @@ async def _make(
 def _draws(
     makers: list[Maker], kinds: Sequence[Kind], made: Counter[tuple[Maker, Kind]]
 ) -> Iterator[tuple[Maker, Candidate]]:
-    """Always of the kind that has the fewest tasks, from the environment that has the fewest."""
+    """Always of the kind that has the fewest tasks, from the environment that has the fewest of that kind.
+
+    Even totals are not enough: a held-out project would take most of a kind away from training.
+    """
     planned, pairs = made.copy(), [(maker, kind) for kind in kinds for maker in makers]
     while pairs:
         by_kind, by_maker = Counter[Kind](), Counter[Maker]()
         for (maker, kind), number in planned.items():
             by_kind[kind] += number
             by_maker[maker] += number
-        maker, kind = min(pairs, key=lambda pair: (by_kind[pair[1]], by_maker[pair[0]]))
+        maker, kind = min(pairs, key=lambda pair: (by_kind[pair[1]], planned[pair], by_maker[pair[0]]))
         if candidate := maker.draw(kind):
             planned[maker, kind] += 1
             yield maker, candidate
