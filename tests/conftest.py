@@ -57,7 +57,7 @@ def own_train_step(monkeypatch):
     from tfrl.model import device
 
     usual = device.compiler_options
-    monkeypatch.setattr(device, "compiler_options", lambda: usual() | UNOPTIMIZED)
+    monkeypatch.setattr(device, "compiler_options", lambda *operands: usual(*operands) | UNOPTIMIZED)
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,7 @@ from tfrl.errors import InputError
 
 _Config = TypeVar("_Config")
 
-CONFIG_VERSION = 3
+CONFIG_VERSION = 4
 _RUN = "run"  # The top level of a `RunConfig`. Other paths hold for any config that has their section.
 _BEFORE: dict[int, dict[str, Any]] = {
     2: {
@@ -45,6 +45,7 @@ _BEFORE: dict[int, dict[str, Any]] = {
         "reward.solved_at": 1.0,
         "sampler.paged_kernel": False,
     },
+    4: {"run.precision": "float32"},
 }
 
 

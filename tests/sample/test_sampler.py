@@ -20,7 +20,7 @@ from tfrl.sample import forward
 from tfrl.sample.sampler import LocalSampler, SamplerConfig
 
 KNOWN = 40
-TILE = device.choices().cache_tile
+TILE = device.choices().prefill_windows[0].tile
 MODEL = Model(Architecture("llama", 48, 32, 64, 2, 4, 2, 8, max_positions=640), known_ids=KNOWN)
 CONFIG = SamplerConfig(slots=4, context=700, cache_tokens=704, prefill_tokens=32)
 WARM = Sampling(max_tokens=6, temperature=0.6)

@@ -32,8 +32,8 @@ def _failure(result: Result) -> str | None:
 
 # Each with the flags that it takes.
 _WORKLOADS = {
-    "step": (_step, ("model", "steps", "feedback")),
-    "episodes": (_episodes, ("model", "steps", "recipe")),
+    "step": (_step, ("model", "steps", "precision", "feedback")),
+    "episodes": (_episodes, ("model", "steps", "precision", "recipe")),
     "sandbox": (_sandbox, ()),
     "accelerator": (_accelerator, ("steps", "out")),
 }
@@ -48,7 +48,7 @@ def _bench(given: flags.FlagValues, arguments: Sequence[str]) -> Result:
     for flag in given:
         if given[flag].present and flag not in (*takes, "set", "json"):
             raise InputError(f"bench {name} takes no --{flag}. See `tfrl bench --help`")
-    return workload(given, [*assignments(given, {"model": "model", "steps": "steps"}), *given.set])
+    return workload(given, [*assignments(given, {name: name for name in ("model", "steps", "precision")}), *given.set])
 
 
 COMMANDS = {
@@ -58,6 +58,7 @@ COMMANDS = {
         optional={
             "model": "For step and episodes: a Hugging Face name or a folder.",
             "steps": "For all but sandbox: how many to measure, after those that compile.",
+            "precision": "For step and episodes: float32, mixed or auto.",
             "recipe": "For episodes: a built-in recipe or FILE.py:function. By default, quickstart.",
             "out": "For accelerator: the file that gets the result. By default, accelerator.json.",
         },

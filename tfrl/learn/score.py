@@ -83,16 +83,18 @@ def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False)
 def _on_each_device(model: Model, subtree_end: Int[Array, "rows tokens"]) -> Attend:
     """A device attends for its own rows and heads, and visits only the tiles that those rows need."""
     if model.mesh is None:
-        return _attention(subtree_end)
+        return _attention(model, subtree_end)
     axes = [*[("rows", None, "heads")] * 3, ("rows",)]
-    attend = jax.jit(sharding.per_shard(model.mesh, lambda q, k, v, ends: (_attention(ends)(0, q, k, v),), axes, [0]))
+    attend = jax.jit(
+        sharding.per_shard(model.mesh, lambda q, k, v, ends: (_attention(model, ends)(0, q, k, v),), axes, [0])
+    )
     return lambda layer, q, k, v: attend(q, k, v, subtree_end)[0]
 
 
-def _attention(subtree_end: Int[Array, "rows tokens"]) -> Attend:
+def _attention(model: Model, subtree_end: Int[Array, "rows tokens"]) -> Attend:
     choices = device.choices()
     if not choices.attention_kernel:
-        return tree_attention(subtree_end, choices.attention_block)
+        return tree_attention(subtree_end, choices.attention_block, model.operands)
     from tfrl.model.attention_kernel import kernel_attention  # Only a TPU pays for importing Pallas.
 
     return kernel_attention(subtree_end, choices.attention_block)

@@ -40,7 +40,7 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
         shardings = jax.tree.map(lambda leaf: leaf.sharding, state_shapes(model, learn, credit))
         placed = {"out_shardings": (shardings, shardings.step)}
 
-    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(), **placed)
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(model.operands), **placed)
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
         updates: Any = jnp.clip(batch.micro_batches, 1, learn.updates) if learn.updates > 1 else 1
 

@@ -5,12 +5,15 @@ with the running softmax of FlashAttention (Dao et al., 2022), and the backward 
 memory is linear in a row's length, and the compiled program does not grow with it.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
+
+from tfrl.model.products import rounded, transposed
 
 Queries = Float[Array, "rows tokens heads head_dim"]
 Keys = Float[Array, "rows tokens kv_heads head_dim"]
@@ -26,14 +29,17 @@ class _Tiles(NamedTuple):
     seen: Int[Array, " blocks"]  # ... which are this many.
 
 
-def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128) -> Attend:
-    """Token `i` attends to token `j` exactly when `j <= i < subtree_end[j]`. `block` is the side of a tile."""
+def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128, operands: Any = None) -> Attend:
+    """Token `i` attends to token `j` exactly when `j <= i < subtree_end[j]`. `block` is the side of a tile.
+
+    The products round their operands to `operands`, by default the dtype of the keys.
+    """
     block = min(block, subtree_end.shape[1])
     end = ends_by_block(subtree_end, block).swapaxes(0, 1)
     index = jnp.arange(len(end))
     seen = (index <= index[:, None]) & (block * index[:, None] < end.max(axis=(1, 2)))
     tiles = _Tiles(end, jnp.argsort(~seen, axis=1, stable=True), seen.sum(axis=1))
-    return lambda layer, q, k, v: _attend(q, k, v, tiles)
+    return lambda layer, q, k, v: _attend(q, k, v, tiles, jnp.dtype(operands or k.dtype))
 
 
 def ends_by_block(subtree_end: Int[Array, "rows tokens"], block: int) -> Int[Array, "rows blocks block"]:
@@ -42,8 +48,8 @@ def ends_by_block(subtree_end: Int[Array, "rows tokens"], block: int) -> Int[Arr
     return jnp.maximum(end, jnp.arange(end.shape[1]) + 1).reshape(len(end), -1, block)
 
 
-@jax.jit  # Traced once for all layers.
-def _attend(q: Queries, k: Keys, v: Keys, tiles: _Tiles) -> Queries:
+@functools.partial(jax.jit, static_argnames="operands")  # Traced once for all layers.
+def _attend(q: Queries, k: Keys, v: Keys, tiles: _Tiles, operands: Any) -> Queries:
     rows, tokens, heads, head_dim = q.shape
     blocks, _, block = tiles.subtree_end.shape
     kv_heads = k.shape[2]
@@ -54,13 +60,13 @@ def _attend(q: Queries, k: Keys, v: Keys, tiles: _Tiles) -> Queries:
         x = x.reshape(rows, blocks, block, kv_heads, -1, head_dim).transpose(1, 0, 3, 2, 4, 5)
         return x.reshape(blocks, rows, kv_heads, -1, head_dim)
 
-    out = _tiled(cut(q), cut(k), cut(v), tiles)
+    out = _tiled(cut(q), cut(k), cut(v), tiles, operands)
     out = out.reshape(blocks, rows, kv_heads, block, -1, head_dim).transpose(1, 0, 3, 2, 4, 5)
     return out.reshape(rows, -1, heads, head_dim)[:, :tokens]
 
 
 def _product(equation: str, a: Array, b: Array) -> Array:
-    return jnp.einsum(equation, a.astype(b.dtype), b, preferred_element_type=jnp.float32)
+    return jnp.einsum(equation, a, b, preferred_element_type=jnp.float32)
 
 
 def _scores(q: Array, k: Array, tiles: _Tiles, i: Array, j: Array) -> Float[Array, "rows kv_heads queries keys"]:
@@ -75,7 +81,9 @@ _Three = tuple[Array, Array, Array]
 _Saved = tuple[Array, Array, Array, _Tiles, Array, Array]
 
 
-def _forward(q: Array, k: Array, v: Array, tiles: _Tiles) -> tuple[Array, _Saved]:
+def _forward(q: Array, k: Array, v: Array, tiles: _Tiles, operands: Any) -> tuple[Array, _Saved]:
+    dtype, (q, k, v) = q.dtype, (rounded(x, operands) for x in (q, k, v))
+
     def attend(block: tuple[Array, Array]) -> tuple[Array, Array]:
         i, q = block
 
@@ -85,7 +93,7 @@ def _forward(q: Array, k: Array, v: Array, tiles: _Tiles) -> tuple[Array, _Saved
             scores = _scores(q, k[j], tiles, i, j)
             new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
             weight, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-            out = decay * out + _product("rhqk,rhkd->rhqd", weight, v[j])
+            out = decay * out + _product("rhqk,rhkd->rhqd", rounded(weight, operands), v[j])
             return out, new_peak, decay * total + weight.sum(axis=-1, keepdims=True)
 
         # The peak starts above the hidden scores, so they weigh exactly zero, and a tile that is visited only for the
@@ -93,18 +101,19 @@ def _forward(q: Array, k: Array, v: Array, tiles: _Tiles) -> tuple[Array, _Saved
         zeros = jnp.zeros((*q.shape[:-1], 1), jnp.float32)
         start = jnp.zeros(q.shape, jnp.float32), zeros + HIDDEN / 2, zeros
         out, peak, total = jax.lax.fori_loop(0, tiles.seen[i], visit, start)
-        return (out / total).astype(q.dtype), peak + jnp.log(total)
+        return (out / total).astype(dtype), peak + jnp.log(total)
 
     out, log_total = jax.lax.map(attend, (jnp.arange(len(q)), q))
     return out, (q, k, v, tiles, out, log_total)
 
 
-def _backward(saved: _Saved, d_out: Array) -> tuple[Array, Array, Array, None]:
+def _backward(operands: Any, saved: _Saved, d_out: Array) -> tuple[Array, Array, Array, None]:
     q, k, v, tiles, out, log_total = saved
 
     def add_block(d_kv: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        i, q, out, log_total, d_out = block
-        baseline = jnp.sum(out.astype(jnp.float32) * d_out, axis=-1, keepdims=True)
+        i, q, baseline, log_total, d_out = block
+        # The gradients of keys and values are summed with their axes swapped, so that no tile is transposed.
+        q_swapped, d_out_swapped, d_out = transposed(q, operands), transposed(d_out, operands), rounded(d_out, operands)
 
         def visit(tile: Array, carry: _Three) -> _Three:
             d_q, d_k, d_v = carry
@@ -112,27 +121,30 @@ def _backward(saved: _Saved, d_out: Array) -> tuple[Array, Array, Array, None]:
             keys = k[j]
             weight = jnp.exp(_scores(q, keys, tiles, i, j) - log_total)
             d_scores = weight * (_product("rhqd,rhkd->rhqk", d_out, v[j]) - baseline) * q.shape[-1] ** -0.5
+            weight, d_scores = rounded(weight, operands), rounded(d_scores, operands)
             return (
                 d_q + _product("rhqk,rhkd->rhqd", d_scores, keys),
-                _put(d_k, j, d_k[j] + _product("rhqk,rhqd->rhkd", d_scores, q)),
-                _put(d_v, j, d_v[j] + _product("rhqk,rhqd->rhkd", weight, d_out)),
+                _put(d_k, j, d_k[j] + _product("rhdq,rhqk->rhdk", q_swapped, d_scores)),
+                _put(d_v, j, d_v[j] + _product("rhdq,rhqk->rhdk", d_out_swapped, weight)),
             )
 
         d_q, d_k, d_v = jax.lax.fori_loop(0, tiles.seen[i], visit, (jnp.zeros(q.shape, jnp.float32), *d_kv))
-        return (d_k, d_v), d_q.astype(q.dtype)
+        return (d_k, d_v), d_q.astype(out.dtype)
 
-    start = jnp.zeros(k.shape, jnp.float32), jnp.zeros(v.shape, jnp.float32)
-    (d_k, d_v), d_q = jax.lax.scan(add_block, start, (jnp.arange(len(q)), q, out, log_total, d_out))
-    return d_q, d_k.astype(k.dtype), d_v.astype(v.dtype), None
+    # As a product: on a CPU, a sum that is fused with its terms is several times slower.
+    baseline = jnp.matmul(out.astype(jnp.float32) * d_out, jnp.ones((out.shape[-1], 1)), precision="highest")
+    start = (jnp.zeros(k.mT.shape, jnp.float32),) * 2
+    (d_k, d_v), d_q = jax.lax.scan(add_block, start, (jnp.arange(len(q)), q, baseline, log_total, d_out))
+    return d_q, d_k.mT.astype(out.dtype), d_v.mT.astype(out.dtype), None
 
 
 def _put(blocks: Array, index: Array, value: Array) -> Array:
     return jax.lax.dynamic_update_index_in_dim(blocks, value, index, axis=0)
 
 
-@jax.custom_vjp
-def _tiled(q: Array, k: Array, v: Array, tiles: _Tiles) -> Array:
-    return _forward(q, k, v, tiles)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _tiled(q: Array, k: Array, v: Array, tiles: _Tiles, operands: Any) -> Array:
+    return _forward(q, k, v, tiles, operands)[0]
 
 
 _tiled.defvjp(_forward, _backward)

@@ -11,6 +11,7 @@ TINY = "tiny-random"
 GPU_SHARE = 0.92
 """How much of a GPU's memory the commands take."""
 Dtype = Literal["float32", "bfloat16"]
+Precision = Literal["auto", "float32", "mixed"]
 LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 

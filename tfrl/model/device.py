@@ -6,33 +6,53 @@ import importlib.util
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import jax
+
+from tfrl.model.config import Dtype
 
 PagedKernel = Literal["gpu", "tpu"]
 KERNEL_PAGE = 16  # The tokens of a page that those kernels read.
 
 
+class Window(NamedTuple):
+    """The sampler's tokens attend in windows, each to the blocks of the cache that its own tokens see.
+
+    A narrow window forms fewer scores that are then masked, and a wide one reads a shared prefix fewer times.
+    """
+
+    tokens: int
+    tile: int  # Blocks that it reads at once.
+
+
 @dataclass(frozen=True)
 class Choices:
-    few_rows: int  # Up to this many tokens are multiplied as `kernel @ x.T`, which streams the kernel unpacked.
+    few_rows: int  # Up to this many tokens, a product's time is that of reading its weights.
     attention_block: int  # The side of a tile of the learner's attention.
-    # The sampler's tokens attend in windows, each to the blocks that its own tokens see. A narrow window forms fewer
-    # scores that are then masked, and a wide one reads a shared prefix fewer times.
-    decode_window: int
-    prefill_window: int
-    cache_tile: int  # Blocks of the cache that a window reads at once.
+    decode_windows: tuple[Window, ...]  # Each pass takes the cheapest.
+    prefill_windows: tuple[Window, ...]
     # Whether the sampler's cache stays allocated during an update. On a CPU, touching fresh memory can take seconds.
     keep_pool: bool = False
+    lays_out_bfloat16: bool = False  # Whether `products` chooses how it is stored and multiplied, or the compiler.
     attention_kernel: bool = False  # The learner attends with the Pallas kernel, and not with loops in XLA.
     # Of a page of the sampler's cache. A kernel reads whole pages, and pages of one token are never copied.
     page_tokens: int = 1
     paged_kernel: PagedKernel | None = None  # The one that decodes.
 
 
-_CPU = Choices(few_rows=32, attention_block=128, decode_window=4, prefill_window=32, cache_tile=128, keep_pool=True)
-_ACCELERATOR = Choices(few_rows=0, attention_block=512, decode_window=32, prefill_window=128, cache_tile=512)
+_CPU = Choices(
+    few_rows=32,
+    attention_block=128,
+    decode_windows=(Window(2, 128), Window(8, 256)),
+    prefill_windows=(Window(32, 128),),
+    keep_pool=True,
+    lays_out_bfloat16=True,
+)
+_ACCELERATOR = Choices(
+    few_rows=0, attention_block=512, decode_windows=(Window(32, 512),), prefill_windows=(Window(128, 512),)
+)
 _GPU = replace(_ACCELERATOR, page_tokens=KERNEL_PAGE, paged_kernel="gpu")
 _TPU = replace(_ACCELERATOR, page_tokens=KERNEL_PAGE, paged_kernel="tpu", attention_kernel=True)
 _target: ContextVar[str | None] = ContextVar("target", default=None)
@@ -69,12 +89,20 @@ def paged_kernels() -> tuple[PagedKernel, ...]:
     return ("gpu", "tpu") if importlib.util.find_spec("jax.experimental.pallas.ops.gpu.paged_attention") else ("tpu",)
 
 
-def compiler_options() -> dict[str, str]:
-    """For the `jax.jit` of a gradient."""
-    options = {}
+def multiplies_bfloat16() -> bool:
+    """Whether programs are for a CPU with instructions for that. Only Linux on x86 is known to gain from them."""
+    described = Path("/proc/cpuinfo")
+    return backend() == "cpu" and described.exists() and "avx512_bf16" in described.read_text()
+
+
+def compiler_options(operands: Dtype = "float32") -> dict[str, Any]:
+    """For the `jax.jit` of a gradient, whose products have such `operands`."""
+    options: dict[str, Any] = {}
     if jax.default_backend() == "cpu" and backend() != "tpu":  # It stands in for a GPU's compiler too.
         if jax.__version_info__ < (0, 12):  # With remat, it would recompute all layers before it frees any.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
-        if jax.__version_info__ < (0, 11):  # Eigen gets the products: YNNPACK runs attention's at one core's speed.
+        options["xla_cpu_prefer_vector_width"] = 512
+        # Eigen gets the products: YNNPACK runs attention's at one core's speed. But only YNNPACK has bfloat16.
+        if jax.__version_info__ < (0, 11) and operands == "float32":
             options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options

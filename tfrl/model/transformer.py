@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import flax.linen as nn
@@ -15,8 +15,9 @@ from tfrl.errors import InputError
 from tfrl.model import device, sharding
 from tfrl.model.architecture import Architecture
 from tfrl.model.attention import Attend
-from tfrl.model.config import Dtype, Lora
+from tfrl.model.config import Dtype, Lora, Precision
 from tfrl.model.layout import Axes, Projection, leaves, projections
+from tfrl.model.products import by_output, project, rounded, rows_of
 from tfrl.model.rope import Tables, rotate
 
 Weights = dict[str, Any]
@@ -25,6 +26,7 @@ Hidden = Float[Array, "rows tokens hidden"]
 
 UNKNOWN_LOGIT = -1e9
 """Its probability is exactly zero, yet it stays finite in a KL and under any sensible temperature."""
+_MIXED_WIDTH = 512  # In a narrower model, rounding takes much of the time that the products save.
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Model:
     lora: Lora | None = None
     known_ids: int | None = None  # How many ids the tokenizer has. The rest only pad the vocabulary.
     mesh: jax.sharding.Mesh | None = None  # None computes on one device.
+    mixed: bool = False  # Products take operands rounded to bfloat16, and all else stays in `dtype`.
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):
@@ -45,6 +48,11 @@ class Model:
                 f"The tokenizer has {self.known_ids} ids, but the model has embeddings for "
                 f"{self.architecture.vocab_size}. Use the tokenizer that the model was trained with."
             )
+
+    def with_precision(self, precision: Precision) -> "Model":
+        """On a mesh, "auto" keeps to float32, since its hosts may have different processors."""
+        gains = not self.mesh and self.architecture.hidden_size >= _MIXED_WIDTH and device.multiplies_bfloat16()
+        return replace(self, mixed=self.dtype == "float32" and (gains if precision == "auto" else precision == "mixed"))
 
     def hidden(
         self,
@@ -69,7 +77,7 @@ class Model:
     def logits_by_id(self, weights: Weights, hidden: Float[Array, "*tokens hidden"]) -> Float[Array, "vocab ..."]:
         """With the vocabulary first, the form in which a CPU computes them and their gradient fastest."""
         table = weights["params"]["embedding" if self.architecture.tied_embeddings else "head"]
-        logits = _streamed(hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype), table, jnp.float32)
+        logits = by_output(hidden.reshape(-1, hidden.shape[-1]), table, self.operands)
         logits = self.constrain(logits, "vocab", "rows" if hidden.ndim > 2 else None)
         if self.known_ids not in (None, len(table)):
             logits = jnp.where(jnp.arange(len(table))[:, None] < self.known_ids, logits, UNKNOWN_LOGIT)
@@ -86,9 +94,14 @@ class Model:
         return {**frozen, **trained}
 
     @property
+    def operands(self) -> Dtype:
+        """What a matrix of weights is rounded to before it is used."""
+        return "bfloat16" if self.mixed else self.dtype
+
+    @property
     def base_dtype(self) -> Dtype:
         """How the base is stored. Small updates vanish in bfloat16, so only a frozen base is kept in it."""
-        return "float32" if self.lora is None else self.dtype
+        return "float32" if self.lora is None else self.operands
 
     def init(self, key: Array) -> Weights:
         """Random weights. `jax.eval_shape` of this gives the shapes of loaded ones."""
@@ -150,7 +163,8 @@ class _Transformer(nn.Module):
     def __call__(self, tokens: Array, position: Array, attend: Attend, remat: bool) -> Hidden:
         architecture = self.model.architecture
         tables = architecture.rope.tables(jnp.asarray(position), architecture.head_dim)
-        x = jnp.asarray(self.get_variable("params", "embedding"))[tokens].astype(self.model.dtype)
+        x = rows_of(jnp.asarray(self.get_variable("params", "embedding")), tokens)
+        x = rounded(x, self.model.operands).astype(self.model.dtype)
         x = self.model.constrain(x, "rows", None, "features")
         trained = "lora" if self.model.lora else "params"
         # Unrolled: on a CPU, a scan copies each layer's weights for every token that is decoded.
@@ -189,7 +203,7 @@ class _Layer(nn.Module):
         x += linear["out"](attended.reshape(rows * tokens, -1).astype(x.dtype))[0]
 
         gate, up = linear["gate_up"](norm("mlp_norm", x))
-        x += linear["down"](nn.silu(gate) * up)[0]
+        x += linear["down"](_swiglu(gate, up))[0]
         return self.model.constrain(x.reshape(rows, tokens, -1), "rows", None, "features")
 
 
@@ -211,36 +225,32 @@ class _Linear(nn.Module):
             # The weights are smaller than the activations, so it is they that are gathered, and cut into even parts.
             whole = [None if axis == "embed" else axis for axis in (outer, inner)]
             parts = [model.constrain(part, outer, inner) for part in jnp.split(kernel.astype(x.dtype), edges)]
-            outputs = [_project(x, model.constrain(part, *whole)) for part in parts]
+            outputs = [project(x, model.constrain(part, *whole), model.operands) for part in parts]
         else:
-            outputs = jnp.split(_project(x, kernel), edges, axis=-1) if edges else [_project(x, kernel)]
+            outputs = jnp.split(project(x, kernel, model.operands), edges, axis=-1)
         if self.projection.bias:
             biases = jnp.split(self.get_variable("params", "bias").astype(x.dtype), edges)
             outputs = [y + bias for y, bias in zip(outputs, biases, strict=True)]
         for index, name in enumerate(names):
             if lora is not None and name in lora.targets:
                 adapter: Weights = self.get_variable("lora", name)
-                outputs[index] += lora.scale * (x @ adapter["a"].astype(x.dtype)) @ adapter["b"].astype(x.dtype)
+                a, b = (rounded(adapter[half], model.operands).astype(x.dtype) for half in "ab")
+                outputs[index] += lora.scale * (x @ a) @ b
         return [model.constrain(y, rows, "features" if outer == "embed" else outer) for y in outputs]
 
 
-def _project(
-    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"]
-) -> Float[Array, "tokens outputs"]:
-    if len(x) <= device.choices().few_rows:
-        return _streamed(x, kernel, x.dtype).T
-    return jax.lax.dot_general(x, kernel.astype(x.dtype), (((1,), (1,)), ((), ())))
+# These two are traced once for all layers. The backward pass computes their parts again, which saves a sixth of its
+# memory.
 
 
-def _streamed(
-    x: Float[Array, "tokens inputs"], kernel: Float[Array, "outputs inputs"], dtype: Any
-) -> Float[Array, "outputs tokens"]:
-    """The right operand is the one that gets packed. The barriers keep XLA from swapping the two back."""
-    hold = jax.lax.optimization_barrier
-    return hold(jnp.matmul(kernel.astype(x.dtype), hold(x.T), preferred_element_type=dtype))
+@jax.jit
+@jax.checkpoint
+def _swiglu(gate: Array, up: Array) -> Array:
+    return nn.silu(gate) * up
 
 
-@jax.jit  # Traced once for all layers.
+@jax.jit
+@jax.checkpoint
 def _rms_norm(x: Float[Array, "... width"], scale: Float[Array, " width"], epsilon: float) -> Array:
     wide = x.astype(jnp.float32)
     return (wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + epsilon) * scale).astype(x.dtype)

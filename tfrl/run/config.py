@@ -13,7 +13,7 @@ from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.errors import InputError
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.learn.config import LearnConfig
-from tfrl.model.config import Dtype, Hosts, Lora, MeshShape
+from tfrl.model.config import Dtype, Hosts, Lora, MeshShape, Precision
 from tfrl.report.trackers.tensorboard import TensorBoard
 from tfrl.report.trackers.tracker import Tracker
 from tfrl.rollout.config import Help, RolloutConfig
@@ -62,6 +62,9 @@ class RunConfig(Bounded):
     revision: str | None = None  # Of the model.
     init_from: str | None = None  # A workdir of the same model, whose trained weights this run starts from.
     dtype: Dtype = "float32"  # What the model computes in.
+    # Of training in float32. "mixed" rounds the operands of products to bfloat16, and keeps sums and trained weights in
+    # float32. "auto" does so on one CPU with bfloat16 instructions, for a model that is wide enough to gain.
+    precision: Precision = "auto"
     lora: Lora | None = None
     mesh: MeshShape | None = None  # None is one device, or with `hosts` all of theirs.
     hosts: Hosts | None = None  # None is one process.

@@ -51,27 +51,25 @@ def _draw(
     top_p: Float[Array, " rows"],
     cut: bool,
 ) -> tuple[Int[Array, " rows"], Float[Array, " rows"]]:
+    """Draws a section of the vocabulary, then a token in it: 2 sqrt(vocab) random numbers instead of vocab."""
+    vocab = logits.shape[1]
+    side = math.isqrt(vocab - 1) + 1
+
     def one(logits: Array, seed: Array, temperature: Array, top_p: Array) -> tuple[Array, Array]:
-        scaled = (logits - logits.max()) / jnp.where(temperature > 0, temperature, 1)
-        odds = jnp.exp(scaled)
-        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
-        token = _categorical(key, _nucleus(odds, top_p) if cut else odds)
-        token = jnp.where(temperature > 0, token, logits.argmax())
-        return token, scaled[token] - jnp.log(odds.sum())
+        sections = jnp.pad(logits, (0, side * side - vocab), constant_values=-jnp.inf).reshape(side, side)
+        peaks, random = sections.max(axis=-1), temperature > 0
+        peak, heat = peaks.max(), jnp.where(random, temperature, 1)
+        odds = jnp.exp((sections - peak) / heat)
+        kept = _nucleus(odds, top_p) if cut else odds
+        noise = jax.random.gumbel(jax.random.wrap_key_data(seed, impl="threefry2x32"), (2, side))
+        section = jnp.argmax(jnp.where(random, jnp.log(kept.sum(axis=-1)) + noise[0], peaks))
+        place = jnp.argmax(jnp.where(random, jnp.log(kept[section]) + noise[1], sections[section]))
+        return section * side + place, (sections[section, place] - peak) / heat - jnp.log(odds.sum(axis=-1).sum())
 
     return jax.vmap(one)(logits[rows], seeds, temperature, top_p)
 
 
-def _categorical(key: Array, odds: Float[Array, " vocab"]) -> Int[Array, ""]:
-    """Draws a section of the vocabulary, then a token in it: 2 sqrt(vocab) random numbers instead of vocab."""
-    side = math.isqrt(len(odds) - 1) + 1
-    sections = jnp.pad(odds, (0, side * side - len(odds))).reshape(side, side)
-    noise = jax.random.gumbel(key, (2, side))
-    section = jnp.argmax(jnp.log(sections.sum(-1)) + noise[0])
-    return section * side + jnp.argmax(jnp.log(sections[section]) + noise[1])
-
-
-def _nucleus(odds: Float[Array, " vocab"], top_p: Float[Array, ""]) -> Float[Array, " vocab"]:
+def _nucleus(odds: Float[Array, "*vocab"], top_p: Float[Array, ""]) -> Float[Array, "*vocab"]:
     """Keeps the fewest likeliest tokens that hold `top_p` of the mass, and any that tie with the last of them.
 
     Positive floats are ordered as their bits are, so the threshold is found bit by bit, which is cheaper than a sort.

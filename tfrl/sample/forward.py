@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tfrl.model import device, sharding
+from tfrl.model.products import BITS, storage
 from tfrl.model.transformer import Model, Weights
 from tfrl.sample import paged, windows
 from tfrl.sample.config import SamplerConfig
@@ -35,7 +36,7 @@ class Plan(NamedTuple):
     tokens: Int[np.ndarray, " tokens"]
     position: Int[np.ndarray, " tokens"]
     write: Int[np.ndarray, " tokens"]  # The block for a token's key and value; beyond the pool for none.
-    reads: windows.Windows | paged.Pages
+    reads: tuple[windows.Windows, ...] | paged.Pages
 
 
 def page_count(config: SamplerConfig) -> int:
@@ -46,7 +47,7 @@ def pool_shapes(model: Model, config: SamplerConfig) -> list[tuple[jax.ShapeDtyp
     blocks = page_count(config) * device.choices().page_tokens
     shape = (model.architecture.kv_heads, blocks, model.architecture.head_dim)
     where = sharding.named(model.mesh, shape, ("heads",)) if model.mesh else None
-    one = jax.ShapeDtypeStruct(shape, jnp.dtype(model.dtype), sharding=where)
+    one = jax.ShapeDtypeStruct(shape, storage(jnp.dtype(model.operands)), sharding=where)
     return [(one, one)] * model.architecture.layers
 
 
@@ -71,8 +72,8 @@ def plan(
     paths, context = [run.path for run in runs], min(config.context, model.architecture.max_positions)
     if decoding and config.paged_kernel and paged.can_decode(model.architecture.head_dim, size, context):
         return Plan(tokens, position, write, paged.plan(paths, size, context))
-    counts, window = [len(run.tokens) for run in runs], choices.decode_window if decoding else choices.prefill_window
-    return Plan(tokens, position, write, windows.plan(paths, counts, size, window, blocks, context))
+    counts, shapes = [len(run.tokens) for run in runs], choices.decode_windows if decoding else choices.prefill_windows
+    return Plan(tokens, position, write, windows.plan(paths, counts, size, shapes, blocks, context))
 
 
 @functools.partial(jax.jit, static_argnames=("model", "page_tokens"), donate_argnames="pool")
@@ -130,4 +131,5 @@ def _write_and_attend(
 def _write(blocks: Blocks, index: Int[Any, " tokens"], new: Float[Array, "tokens kv_heads head_dim"]) -> Blocks:
     # With the head as an index, and not a slice, XLA scatters in place instead of transposing the whole pool.
     heads = jnp.arange(blocks.shape[0])
-    return blocks.at[heads[None, :], index[:, None]].set(new.astype(blocks.dtype), mode="drop")
+    new = new.astype(jnp.bfloat16).view(BITS) if blocks.dtype == BITS else new.astype(blocks.dtype)
+    return blocks.at[heads[None, :], index[:, None]].set(new, mode="drop")

@@ -1,4 +1,4 @@
-"""Passes the learner's weights to the sampler: a whole copy on each host, in the dtype that the model computes in."""
+"""Passes the learner's weights to the sampler: a whole copy on each host, rounded as the model would round them."""
 
 import dataclasses
 import functools
@@ -54,4 +54,4 @@ def spread_to_hosts(model: Model, weights: Weights) -> Weights:
 
 def _dtype(model: Model, leaf: jax.Array) -> jnp.dtype:
     """The model rounds a matrix before it uses it, but not a norm's scale."""
-    return jnp.dtype(model.dtype) if leaf.ndim > 1 else leaf.dtype
+    return jnp.dtype(model.operands) if leaf.ndim > 1 else leaf.dtype

@@ -54,7 +54,7 @@ def attention(
     head_dim = q.shape[-1]
     keys, values = (blocks.reshape(len(blocks), -1, KERNEL_PAGE, head_dim) for blocks in (keys, values))
     attend = _on_tpu if kernel == "tpu" else _on_gpu
-    return attend(q * head_dim**-0.5, keys, values, *pages, interpret=device.backend() == "cpu")
+    return attend((q * head_dim**-0.5).astype(keys.dtype), keys, values, *pages, interpret=device.backend() == "cpu")
 
 
 def _on_gpu(q: Array, keys: Array, values: Array, table: Any, lengths: Any, interpret: bool) -> Array:

@@ -14,8 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from tfrl.model import device
 from tfrl.model.attention import HIDDEN
+from tfrl.model.device import Window
+from tfrl.model.products import BITS, rounded
+
+_READING = 4  # To read a block takes as long as to score it for this many tokens.
 
 
 class Windows(NamedTuple):
@@ -28,58 +31,83 @@ class Windows(NamedTuple):
 
 
 def plan(
-    paths: Sequence[Sequence[int]], counts: Sequence[int], size: int, window: int, blocks: int, context: int
-) -> Windows:
+    paths: Sequence[Sequence[int]],
+    counts: Sequence[int],
+    size: int,
+    shapes: Sequence[Window],
+    blocks: int,
+    context: int,
+) -> tuple[Windows, ...]:
     """For a pass of `size` tokens, which are the last `counts` of each path.
 
     The paths must be sorted, and those tokens must not overlap. Only then are the tokens that see a block neighbours.
-    No path is longer than `context`, which bounds a window's table.
+    No path is longer than `context`, which bounds a window's table. The result has windows of each of the `shapes`, so
+    that one program serves every pass, and only the cheapest are used.
     """
-    window, tile = math.gcd(size, window), device.choices().cache_tile
     first, end = np.full(blocks, size, np.int32), np.zeros(blocks, np.int32)
     offset = 0
     for path, count in zip(map(np.asarray, paths), counts, strict=True):
         first[path] = np.minimum(first[path], offset + np.maximum(np.arange(len(path)) - (len(path) - count), 0))
         end[path] = offset = offset + count
     seen = np.flatnonzero(end)
-    columns = np.zeros((3, size // window, -(-min(blocks, window * context) // tile) * tile), np.int32)
-    columns[0] = seen[0]  # Even with a share of 0, a stale block could bring in NaN.
-    longest = 0
-    for number, start in enumerate(range(0, offset, window)):
-        own = seen[(first[seen] < start + window) & (start < end[seen])]
-        columns[:, number, : len(own)] = own, first[own], end[own]
-        longest = max(longest, len(own))
-    table, first, end = columns.reshape(3, size // window, -1, tile)
-    return Windows(table, first, end, np.asarray(-(-longest // tile), np.int32))
+    since, until = first[seen], end[seen]
+
+    def cut(window: int, tile: int) -> Windows:
+        columns = np.zeros((3, size // window, -(-min(blocks, window * context) // tile) * tile), np.int32)
+        columns[0] = seen[0]  # Even with a share of 0, a stale block could bring in NaN.
+        longest = 0
+        for number, start in enumerate(range(0, offset, window)):
+            own = seen[(since < start + window) & (start < until)]
+            columns[:, number, : len(own)] = own, first[own], end[own]
+            longest = max(longest, len(own))
+        table, firsts, ends = columns.reshape(3, size // window, -1, tile)
+        return Windows(table, firsts, ends, np.asarray(-(-longest // tile), np.int32))
+
+    def cost(one: Windows) -> int:
+        windows, _, tile = one.table.shape
+        return int(one.used_tiles) * tile * (windows * _READING + size)
+
+    plans = [cut(math.gcd(size, shape.tokens), shape.tile) for shape in shapes]
+    best = min(plans, key=cost)
+    return tuple(one if one is best else one._replace(used_tiles=np.zeros((), np.int32)) for one in plans)
+
+
+_Running = tuple[Array, Array, Array]  # The peak of the scores, the sum of the shares, and that of the values.
 
 
 @jax.jit  # Traced once for all layers.
 def attention(
-    q: Float[Array, "tokens heads head_dim"], keys: Array, values: Array, plan: Windows
+    q: Float[Array, "tokens heads head_dim"], keys: Array, values: Array, plans: tuple[Windows, ...]
 ) -> Float[Array, "tokens heads head_dim"]:
     """Softmax attention with a running maximum and sum (Milakov and Gimelshein, 2018), in float32."""
-    tokens, heads, head_dim = q.shape
-    kv_heads, windows = len(keys), len(plan.table)
-    window, group = tokens // windows, heads // kv_heads
-    # To [windows, kv_heads, window * group, head_dim]: heads that share keys are more queries of them.
-    queries = q.reshape(windows, window, kv_heads, group, head_dim).swapaxes(1, 2)
-    queries = queries.reshape(windows, kv_heads, -1, head_dim) * head_dim**-0.5
-    token = (jnp.arange(tokens * group) // group).reshape(windows, 1, -1, 1)
-    head = jnp.arange(kv_heads)[:, None]
+    tokens, _, head_dim = q.shape
+    kv_heads = len(keys)
+    # To [kv_heads, tokens * group, head_dim]: heads that share keys are more queries of them.
+    queries = q.reshape(tokens, kv_heads, -1, head_dim).swapaxes(0, 1).reshape(kv_heads, -1, head_dim)
+    queries = rounded(queries, jnp.bfloat16 if keys.dtype == BITS else keys.dtype)
+    zeros = jnp.zeros((*queries.shape[:2], 1), jnp.float32)
+    running = zeros + HIDDEN, zeros, jnp.zeros(queries.shape, jnp.float32)
+    for plan in plans:
+        running = _attend(queries, keys, values, plan, tokens, running)
+    _, mass, total = running
+    return (total / mass).reshape(kv_heads, tokens, -1).swapaxes(0, 1).reshape(q.shape).astype(q.dtype)
 
-    def add_tile(tile: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+
+def _attend(queries: Array, keys: Array, values: Array, plan: Windows, tokens: int, running: _Running) -> _Running:
+    (kv_heads, rows, head_dim), windows, dtype = queries.shape, len(plan.table), queries.dtype
+    queries, start = jax.tree.map(lambda x: x.reshape(kv_heads, windows, rows // windows, -1), (queries, running))
+    token = (jnp.arange(rows) // (rows // tokens)).reshape(windows, -1, 1)
+    head = jnp.arange(kv_heads)[:, None, None]
+
+    def add_tile(tile: Array, carry: _Running) -> _Running:
         peak, mass, total = carry
-        table, first, end = (column[:, tile, None] for column in (plan.table, plan.first, plan.end))
-        k, v = (blocks.at[head, table].get(mode="promise_in_bounds") for blocks in (keys, values))
-        scores = jnp.einsum("whqd,whkd->whqk", queries, k, preferred_element_type=jnp.float32)
+        table, first, end = (column[:, tile] for column in (plan.table, plan.first, plan.end))
+        k, v = (blocks.at[head, table].get(mode="promise_in_bounds").view(dtype) for blocks in (keys, values))
+        scores = jnp.einsum("hwqd,hwkd->hwqk", queries, k, preferred_element_type=jnp.float32) * head_dim**-0.5
         scores = jnp.where((first[:, None] <= token) & (token < end[:, None]), scores, HIDDEN)
         new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
         shares, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
-        mixed = jnp.einsum("whqk,whkd->whqd", shares.astype(v.dtype), v, preferred_element_type=jnp.float32)
+        mixed = jnp.einsum("hwqk,hwkd->hwqd", rounded(shares, dtype), v, preferred_element_type=jnp.float32)
         return new_peak, mass * decay + shares.sum(-1, keepdims=True), total * decay + mixed
 
-    zeros = jnp.zeros((*queries.shape[:3], 1), jnp.float32)
-    start = (zeros + HIDDEN, zeros, jnp.zeros(queries.shape, jnp.float32))
-    _, mass, total = jax.lax.fori_loop(0, plan.used_tiles, add_tile, start)
-    out = (total / mass).reshape(windows, kv_heads, window, group, head_dim).swapaxes(1, 2)
-    return out.reshape(q.shape).astype(q.dtype)
+    return jax.tree.map(lambda x: x.reshape(kv_heads, rows, -1), jax.lax.fori_loop(0, plan.used_tiles, add_tile, start))

@@ -1,6 +1,7 @@
 """What the machine can do, and what this process has used."""
 
 import contextlib
+import functools
 import resource
 import sys
 import time
@@ -14,10 +15,11 @@ _COMPILED = "/jax/core/compile/backend_compile_duration"  # Loading from the per
 
 def matmul_rate(size: int, dtype: str = "float32") -> float:
     """The best rate, in operations a second, of products of square matrices of `size` and of half that."""
+    product = functools.partial(jax.numpy.matmul, preferred_element_type="float32")
 
     def rate(side: int) -> float:
         matrix = jax.random.normal(jax.random.key(0), (side, side), dtype)
-        seconds = timeit.repeat(lambda: (matrix @ matrix).block_until_ready(), number=1, repeat=4)
+        seconds = timeit.repeat(lambda: product(matrix, matrix).block_until_ready(), number=1, repeat=4)
         return 2 * side**3 / min(seconds)
 
     return max(rate(size), rate(-(-size // 2)))

@@ -21,7 +21,9 @@ from tfrl.learn.config import LearnConfig
 from tfrl.learn.state import init_state, policy_weights
 from tfrl.learn.step import make_train_step
 from tfrl.model import hub
+from tfrl.model.config import Precision
 from tfrl.model.transformer import Model, Weights
+from tfrl.model.weights import read_weights
 from tfrl.report.progress import Progress
 from tfrl.rollout.spans import SpanLog
 from tfrl.run import models
@@ -52,6 +54,7 @@ class StepConfig(Bounded):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     steps: Count = 3  # Measured, after one that compiles.
     feedback: bool = False  # A teacher scores every completion after its prompt's hint, and the KL is trained.
+    precision: Precision = "float32"
     matmul_size: Count = 4096
     sampler: SamplerConfig = field(
         default_factory=lambda: SamplerConfig(context=512, cache_tokens=2048, prefill_tokens=384)
@@ -66,15 +69,17 @@ def bench_step(config: StepConfig) -> dict[str, Any]:
     configs.validate(config)
     source = models.resolve(config.model)
     chat = Chat.load(source.folder)
-    bench = Steps(config, Workload(), *hub.load(source, known_ids=chat.vocab_size), chat)
-    rate = meters.matmul_rate(config.matmul_size)
+    model = hub.describe(source, known_ids=chat.vocab_size).with_precision(config.precision)
+    bench = Steps(config, Workload(), model, read_weights(source.folder, model), chat)
+    rate = meters.matmul_rate(config.matmul_size, model.operands)
     typical = bench.measure(config.steps)
-    rate = max(rate, meters.matmul_rate(config.matmul_size))
+    rate = max(rate, meters.matmul_rate(config.matmul_size, model.operands))
     return {
         **typical,
         "peak_bytes": meters.peak_bytes(),
         "matmul_flops_per_second": rate,
         "update_share_of_matmul": typical["update_flops"] / typical["update_seconds"] / rate,
+        "precision": "mixed" if model.mixed else "float32",
         "jax": jax.__version__,
     }
 

@@ -31,7 +31,7 @@ from tfrl.workdir import Workdir
 
 _log = logging.getLogger(__name__)
 
-_OF_THE_MODEL = ("model", "revision", "dtype", "lora", "mesh", "sandbox")
+_OF_THE_MODEL = ("model", "revision", "dtype", "precision", "lora", "mesh", "sandbox")
 # Each run keeps its own config, and itself refuses a change that it cannot resume with.
 _FREE = ("autoinstall.sandbox", "autoinstall.remote", "synth.sandbox", "train", "practice")
 

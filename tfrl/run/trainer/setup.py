@@ -105,6 +105,7 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
     if config.mesh or hosts.count() > 1:
         mesh = sharding.make_mesh(config.mesh or MeshShape(), model.architecture, jax.devices())
         model = dataclasses.replace(model, mesh=mesh)
+    model = model.with_precision(config.precision)
     # A checkpoint holds all that came from the parent, but for the reference of a KL.
     saved = resumed and Checkpoints(resumed.checkpoints).latest_step() is not None
     keeps_reference = config.credit.needing("reference")

@@ -86,7 +86,7 @@ def _decode(kernel: Any, small: bool | None) -> dict[str, Any]:
             dense,
             [q, keys, values],
         )
-    reads = windows.plan(paths, [1] * rows, rows, device.choices().decode_window, rows * context, context)
+    reads = windows.plan(paths, [1] * rows, rows, device.choices().decode_windows, rows * context, context)
     return _compare(windows.attention, [q, keys, values, reads], dense, [q, keys, values])
 
 
