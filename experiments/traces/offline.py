@@ -126,5 +126,5 @@ def main(_: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    process.restart_with_huge_pages()
+    process.restart_with_tuned_malloc()
     app.run(main)

@@ -53,6 +53,7 @@ class Unigram:
     vocab_size: int
     dtype: str = "float32"
     mesh = None
+    operands = "float32"
 
     def constrain(self, x, *axes):
         return x

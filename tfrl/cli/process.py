@@ -1,6 +1,7 @@
 """Settings of the whole process, mostly to make JAX faster. A command may make them, where a library should not."""
 
 import contextlib
+import importlib.util
 import os
 import platform
 import sys
@@ -9,7 +10,10 @@ from tfrl import storage
 from tfrl.model.config import GPU_SHARE
 
 _CACHE_BYTES = 2**30
-_HUGE_PAGES = "glibc.malloc.hugetlb"
+_MALLOC = "glibc.malloc."
+_HUGE_PAGES = {"hugetlb": 1}
+# Only the first arena can hold a large block without mapping it afresh.
+_KEEP_MEMORY = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**40}
 
 
 def keep_compilations() -> None:
@@ -38,10 +42,13 @@ def reserve_standard_output() -> None:
         sys.stdout = os.fdopen(own, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
 
 
-def restart_with_huge_pages() -> None:
-    """XLA maps gigabytes afresh for each call, which small pages make slow. glibc reads options only at start."""
+def restart_with_tuned_malloc() -> None:
+    """On a CPU, XLA frees gigabytes after each update, and fresh pages are slow. glibc reads options only at start."""
     options = os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] == "glibc" and _HUGE_PAGES not in options and not sys.gettrace():
-        variables = os.environ | {"GLIBC_TUNABLES": f"{options}:{_HUGE_PAGES}=1".lstrip(":")}
-        with contextlib.suppress(OSError):
-            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
+    if platform.libc_ver()[0] != "glibc" or f"{_MALLOC}hugetlb" in options or sys.gettrace():
+        return
+    accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    ours = [f"{_MALLOC}{name}={value}" for name, value in (_HUGE_PAGES | ({} if accelerated else _KEEP_MEMORY)).items()]
+    variables = os.environ | {"GLIBC_TUNABLES": ":".join([*ours, options]).rstrip(":")}  # The last of a name holds.
+    with contextlib.suppress(OSError):
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)

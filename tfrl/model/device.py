@@ -1,8 +1,10 @@
 """The choices that differ between a CPU and an accelerator, all in one place. None changes more than rounding."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
+import platform
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -93,6 +95,16 @@ def multiplies_bfloat16() -> bool:
     """Whether programs are for a CPU with instructions for that. Only Linux on x86 is known to gain from them."""
     described = Path("/proc/cpuinfo")
     return backend() == "cpu" and described.exists() and "avx512_bf16" in described.read_text()
+
+
+def make_room() -> None:
+    """Just before an update: gives back what glibc keeps of freed memory, where the update's block may not fit.
+
+    Pages that were given back a moment ago are cheap to get again. Those that lay free for seconds, a virtual machine's
+    host has taken.
+    """
+    if backend() == "cpu" and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def compiler_options(operands: Dtype = "float32") -> dict[str, Any]:

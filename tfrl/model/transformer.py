@@ -169,7 +169,7 @@ class _Transformer(nn.Module):
         trained = "lora" if self.model.lora else "params"
         # Unrolled: on a CPU, a scan copies each layer's weights for every token that is decoded.
         for index in range(architecture.layers):
-            layer, name = _Layer(self.model, index, attend, parent=None), f"layer_{index}"
+            layer, name = _Layer(self.model, index, attend, remat, parent=None), f"layer_{index}"
             own = {kind: variables[name] for kind, variables in self.variables.items()}
             if remat:
                 # Its transpose finishes this layer's gradient before the next is recomputed. A compiler that put that
@@ -184,6 +184,7 @@ class _Layer(nn.Module):
     model: Model
     index: int
     attend: Attend
+    remat: bool
 
     @nn.compact
     def __call__(self, x: Hidden, tables: Tables) -> Hidden:
@@ -203,7 +204,8 @@ class _Layer(nn.Module):
         x += linear["out"](attended.reshape(rows * tokens, -1).astype(x.dtype))[0]
 
         gate, up = linear["gate_up"](norm("mlp_norm", x))
-        x += linear["down"](_swiglu(gate, up))[0]
+        # To compute its parts again saves a sixth of a layer's memory, unless the whole layer is recomputed.
+        x += linear["down"]((_swiglu if self.remat else jax.checkpoint(_swiglu))(gate, up))[0]
         return self.model.constrain(x.reshape(rows, tokens, -1), "rows", None, "features")
 
 
@@ -239,18 +241,11 @@ class _Linear(nn.Module):
         return [model.constrain(y, rows, "features" if outer == "embed" else outer) for y in outputs]
 
 
-# These two are traced once for all layers. The backward pass computes their parts again, which saves a sixth of its
-# memory.
-
-
-@jax.jit
-@jax.checkpoint
 def _swiglu(gate: Array, up: Array) -> Array:
     return nn.silu(gate) * up
 
 
-@jax.jit
-@jax.checkpoint
+@jax.jit  # Traced once for all layers.
 def _rms_norm(x: Float[Array, "... width"], scale: Float[Array, " width"], epsilon: float) -> Array:
     wide = x.astype(jnp.float32)
     return (wide * jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + epsilon) * scale).astype(x.dtype)

@@ -20,7 +20,7 @@ from tfrl.errors import InputError, RunError
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.state import init_state, policy_weights
 from tfrl.learn.step import make_train_step
-from tfrl.model import hub
+from tfrl.model import device, hub
 from tfrl.model.config import Precision
 from tfrl.model.transformer import Model, Weights
 from tfrl.model.weights import read_weights
@@ -126,6 +126,7 @@ class Steps:
         batch, stats = make_batch(groups, self._chat, self._credit, self._config.batch)
         if stats["skipped_too_long"] or stats["skipped_hints"]:
             raise InputError("a completion does not fit a row with its prompt or hint. Raise the sizes in batch")
+        device.make_room()
         self._state, learned = jax.block_until_ready(self._train_step(self._state, batch))
         ended = time.perf_counter()
         if not learned["updated"]:

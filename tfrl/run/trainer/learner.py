@@ -10,7 +10,7 @@ from tfrl.episode import Group
 from tfrl.learn.place import place_batch
 from tfrl.learn.state import TrainState
 from tfrl.learn.step import make_train_step
-from tfrl.model import hosts
+from tfrl.model import device, hosts
 from tfrl.model.transformer import Weights
 from tfrl.run.trainer.critic import Scored, score_groups
 from tfrl.run.trainer.setup import Setup
@@ -34,6 +34,7 @@ class Learner:
 
     def update(self, batch: Batch) -> dict[str, float]:
         """`batch` is this host's part."""
+        device.make_room()
         self.state, metrics = self._train_step(self.state, place_batch(batch, self._model.mesh))
         return {name: float(value) for name, value in metrics.items()}
 
