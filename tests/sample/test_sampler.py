@@ -17,6 +17,7 @@ from tfrl.model.architecture import Architecture
 from tfrl.model.attention import tree_attention
 from tfrl.model.transformer import Lora, Model
 from tfrl.sample import forward
+from tfrl.sample.engine import Engine, Request
 from tfrl.sample.sampler import LocalSampler, SamplerConfig
 
 KNOWN = 40
@@ -118,6 +119,17 @@ def test_the_choices_for_an_accelerator_give_the_same_logprobs(monkeypatch):
     monkeypatch.undo()
     for (context, _, _), sample in zip(requests, samples, strict=True):
         assert_exact(context, sample, model=model)
+
+
+@pytest.mark.parametrize(("prompts", "used"), [(2, [False, True]), (16, [True, False])])
+def test_a_group_decodes_in_wide_windows_and_strangers_in_narrow_ones(prompts, used):
+    config = dataclasses.replace(CONFIG, slots=16, cache_tokens=4096)
+    requests = [(text(200, i % prompts), (i,), WARM) for i in range(16)]
+    for (context, _, _), sample in zip(requests, run(make_sampler(config=config), requests), strict=True):
+        assert_exact(context, sample)
+    paths = sorted([*range(i % prompts * 200, i % prompts * 200 + 200), 4000 + i] for i in range(16))
+    plan = forward.plan(MODEL, config, [forward.Run(path, [1]) for path in paths], np.zeros(4096, bool), True)
+    assert [bool(windows.used_tiles) for windows in plan.reads] == used
 
 
 def test_a_batch_larger_than_the_cache_is_served_in_parts():
@@ -429,3 +441,19 @@ def test_a_bad_request_is_refused_alone(bad, message):
 def test_a_bad_config_is_refused_by_name(fields):
     with pytest.raises(InputError, match=next(iter(fields))):
         SamplerConfig(**fields)
+
+
+def test_a_stream_of_short_requests_does_not_starve_a_long_one():
+    engine = Engine(MODEL, CONFIG, ())
+    engine.set_weights(make_weights(), 0)
+    long = Request(text(5), (0,), Sampling(20))
+
+    def more():
+        step = engine.stats.decode_steps
+        return [Request(text(5, 2 * step + i), (step, i), Sampling(2)) for i in range(2)] * (step < 200 and not done())
+
+    def done():
+        return engine.has_ended(long)
+
+    engine.run([long], more)
+    assert len(long.ids) == 20 and engine.stats.decode_steps < 60 and not long.path

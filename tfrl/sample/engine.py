@@ -39,6 +39,7 @@ class Request:
     limits: Sampling
     abandoned: bool = False  # Set, from any thread, when nobody waits for it any more.
     on_token: Callable[["Request"], None] = lambda request: None
+    arrived: int = 0  # The steps that its batch had decoded when it joined.
     path: list[int] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -79,6 +80,7 @@ class Engine:
             )
         )
         live: list[Request] = []
+        began = self.stats.decode_steps
         try:
             self._pool = self._pool or forward.empty_pool(self.model, self.config)
             while waiting or live:
@@ -88,7 +90,9 @@ class Engine:
                 if live:
                     self._decode(live)
                     live = self._retire(live)
-                waiting.extend(more())
+                for request in more():
+                    request.arrived = self.stats.decode_steps - began
+                    waiting.append(request)
         except BaseException:
             # The pool may have been donated, or may hold less than the cache says.
             self._pool, self._cache = [], self._empty_cache()
@@ -134,6 +138,7 @@ class Engine:
         for request in requests:
             if request.abandoned or self.has_ended(request):
                 self._cache.release(request.path)
+                request.path = []
             else:
                 live.append(request)
         return live
@@ -169,8 +174,9 @@ class Engine:
         """Samples one more token for as many requests as there are slots. Equal sequences share a slot."""
         started = time.perf_counter()
         runs: dict[int, forward.Run] = {}
-        # Those furthest behind go first, so that a long action does not start late and then run alone.
-        for request in sorted(live, key=lambda r: len(r.ids)):
+        # Those furthest behind go first, so that a long action does not start late and then run alone. Those that
+        # joined count from then, or a stream of them would starve the others.
+        for request in sorted(live, key=lambda r: r.arrived + len(r.ids)):
             if len(runs) < self.config.slots:
                 runs[request.path[-1]] = forward.Run(request.path, (request.ids or request.context)[-1:])
         ordered = sorted(runs.values(), key=lambda run: list(run.path))
