@@ -17,6 +17,7 @@ from tfrl.run.bench.accelerator.sizes import sizes
 from tfrl.run.bench.step import StepConfig, Steps
 from tfrl.sample.config import SamplerConfig
 
+_LARGEST_GAP = 0.2  # Of the mean log-probability. Rounding to bfloat16 gives about a tenth of this.
 _BYTES_FOR_ALL_WEIGHTS = 44e9  # With less, as on a v5e or a v6e, adapters are trained.
 
 
@@ -46,6 +47,7 @@ def measure_model(given: AcceleratorConfig) -> dict[str, Any]:
         "trained": "adapters" if lora else "all weights",
         **dataclasses.asdict(work),
         **row,
+        **({} if row["logprob_gap"] < _LARGEST_GAP else {"error": "the sampler and the learner disagree"}),
         "sampled_tokens_per_second": tokens / row["sampling_seconds"],
         "decoded_tokens_per_second": tokens / decoding,
         "prefilled_tokens_per_second": work.prompts * work.prompt_tokens / row["prefill_seconds"],
