@@ -14,7 +14,6 @@ hits = []
 jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.endswith("cache_hits")))
 print(jax.jit(lambda x: x * 3)(2), any(hits))
 """
-TUNED = f"glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"
 RESTART = """
 import os, sys
 from tfrl.cli import process
@@ -50,8 +49,8 @@ def test_the_users_cache_stays_and_an_impossible_one_is_left_off(tmp_path, monke
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("", TUNED),
-        ("glibc.malloc.check=0", f"{TUNED}:glibc.malloc.check=0"),
+        ("", "glibc.malloc.hugetlb=1"),
+        ("glibc.malloc.check=0", "glibc.malloc.hugetlb=1:glibc.malloc.check=0"),
         ("glibc.malloc.hugetlb=0", "glibc.malloc.hugetlb=0"),
     ],
 )
@@ -59,6 +58,15 @@ def test_a_restart_keeps_the_arguments_and_the_users_options(given, expected):
     assert output(RESTART, "a b", "--c", GLIBC_TUNABLES=given) == f"{expected} ['a b', '--c']"
 
 
-def test_with_an_accelerators_plug_in_freed_memory_goes_back_to_the_system(tmp_path):
+def test_only_a_trainer_without_an_accelerator_keeps_what_it_frees(tmp_path):
+    program = """
+import sys
+from tfrl.cli import process
+process.restart_with_tuned_malloc(sys.argv[1] == "train")
+block = bytearray(b"x") * 2**27
+del block
+print(int(open("/proc/self/statm").read().split()[1]) * 4096 > 2**27)
+"""
+    assert [output(program, command, GLIBC_TUNABLES="") for command in ("train", "eval")] == ["True", "False"]
     (tmp_path / "jax_plugins").mkdir()
-    assert output(RESTART, GLIBC_TUNABLES="", PYTHONPATH=str(tmp_path)) == "glibc.malloc.hugetlb=1 []"
+    assert output(program, "train", GLIBC_TUNABLES="", PYTHONPATH=str(tmp_path)) == "False"

@@ -25,7 +25,7 @@ def main() -> None:
     if sys.argv[1:2] in (["train"], ["probe"], ["eval"], ["bench"], ["generations"], ["serve"]):
         process.keep_compilations()
         process.take_most_of_a_gpu()
-        process.restart_with_tuned_malloc()
+        process.restart_with_tuned_malloc(trains=sys.argv[1] in ("train", "bench", "generations"))
     elif sys.argv[1:2] in (["compile"], ["export"]):
         os.environ["JAX_PLATFORMS"] = "cpu"  # They need no accelerator, and so take none.
     process.reserve_standard_output()

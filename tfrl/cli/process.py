@@ -10,10 +10,9 @@ from tfrl import storage
 from tfrl.model.config import GPU_SHARE
 
 _CACHE_BYTES = 2**30
-_MALLOC = "glibc.malloc."
-_HUGE_PAGES = {"hugetlb": 1}
+_HUGE_PAGES = "glibc.malloc.hugetlb"
 # Only the first arena can hold a large block without mapping it afresh.
-_KEEP_MEMORY = {"arena_max": 1, "mmap_max": 0, "trim_threshold": 2**40}
+_KEEP_MEMORY = f"glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}:"
 
 
 def keep_compilations() -> None:
@@ -42,13 +41,13 @@ def reserve_standard_output() -> None:
         sys.stdout = os.fdopen(own, "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
 
 
-def restart_with_tuned_malloc() -> None:
+def restart_with_tuned_malloc(trains: bool = True) -> None:
     """On a CPU, XLA frees gigabytes after each update, and fresh pages are slow. glibc reads options only at start."""
     options = os.environ.get("GLIBC_TUNABLES", "")
-    if platform.libc_ver()[0] != "glibc" or f"{_MALLOC}hugetlb" in options or sys.gettrace():
-        return
-    accelerated = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-    ours = [f"{_MALLOC}{name}={value}" for name, value in (_HUGE_PAGES | ({} if accelerated else _KEEP_MEMORY)).items()]
-    variables = os.environ | {"GLIBC_TUNABLES": ":".join([*ours, options]).rstrip(":")}  # The last of a name holds.
-    with contextlib.suppress(OSError):
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
+    if _HUGE_PAGES in options:
+        os.environ["GLIBC_TUNABLES"] = options.removeprefix(_KEEP_MEMORY)  # Children give their memory back.
+    elif platform.libc_ver()[0] == "glibc" and not sys.gettrace():
+        keeps = trains and not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+        tuned = f"{_KEEP_MEMORY * keeps}{_HUGE_PAGES}=1:{options}".rstrip(":")  # The last of a name holds.
+        with contextlib.suppress(OSError):
+            os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": tuned})
