@@ -68,6 +68,13 @@ def test_the_shape_of_another_row_changes_no_bit(row, neighbours):
         np.testing.assert_array_equal(a[0], b[0])
 
 
+def test_rounded_operands_change_values_and_gradients_by_their_rounding_alone():
+    ends, (q, k, v, d_out) = np.full((ROWS, TOKENS), TOKENS), inputs(0)
+    out, backward = jax.vjp(lambda *qkv: tree_attention(ends, 4, "bfloat16")(0, *qkv), q, k, v)
+    for ours, exact in zip((out, *backward(d_out)), on_tree(4, ends, q, k, v, d_out), strict=True):
+        assert ours.dtype == jnp.float32 and 1e-4 < np.linalg.norm(ours - exact) / np.linalg.norm(exact) < 0.01
+
+
 def test_padding_attends_to_itself():
     q, k, v, d_out = inputs(0)
     out, *_ = on_tree(4, np.tile(np.arange(TOKENS) + 1, (ROWS, 1)), q, k, v, d_out)

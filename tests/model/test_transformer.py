@@ -121,6 +121,13 @@ def test_remat_keeps_the_gradient(source):
         np.testing.assert_allclose(again[path], value, atol=1e-4)
 
 
+def test_mixed_precision_moves_each_gradient_by_a_few_percent_at_most(source):
+    model, weights = load(source)
+    plain, mixed = (gradient(each, weights, {}, False) for each in (model, model.with_precision("mixed")))
+    for path, value in plain.items():
+        assert 0 < np.linalg.norm(mixed[path] - value) < 0.05 * np.linalg.norm(value), path
+
+
 def test_with_remat_memory_holds_about_one_layer(source):
     model = Model(dataclasses.replace(load(source)[0].architecture, layers=6, intermediate_size=4096))
     weights, row = jax.eval_shape(model.init, jax.random.key(0)), np.zeros((1, 2048), np.int32)

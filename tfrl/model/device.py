@@ -115,6 +115,6 @@ def compiler_options(operands: Dtype = "float32") -> dict[str, Any]:
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
         options["xla_cpu_prefer_vector_width"] = 512
         # Eigen gets the products: YNNPACK runs attention's at one core's speed. But only YNNPACK has bfloat16.
-        if jax.__version_info__ < (0, 11) and operands == "float32":
+        if jax.__version_info__ < (0, 11) and operands != "bfloat16":
             options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
     return options

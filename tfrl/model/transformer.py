@@ -38,7 +38,7 @@ class Model:
     lora: Lora | None = None
     known_ids: int | None = None  # How many ids the tokenizer has. The rest only pad the vocabulary.
     mesh: jax.sharding.Mesh | None = None  # None computes on one device.
-    mixed: bool = False  # Products take operands rounded to bfloat16, and all else stays in `dtype`.
+    mixed: bool = False  # Products take operands rounded to bfloat16, as is a frozen base. Activations stay in `dtype`.
 
     def __post_init__(self) -> None:
         if self.dtype not in ("float32", "bfloat16"):

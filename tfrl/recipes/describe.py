@@ -61,7 +61,7 @@ def _recipe(name: str, recipe: Callable[[], RunConfig]) -> dict[str, Any]:
         "summary": _summary(recipe),
         "command": "serve" if served else "train",
         "download": None if config.model in (TINY, TESTBED, TESTBED_INBOX) else config.model,
-        "accelerator": config.dtype == "bfloat16",  # The recipes for a CPU keep to float32.
+        "accelerator": config.dtype == "bfloat16",  # The recipes for a CPU leave it at float32.
         "hosts": config.hosts is not None,
         "set": [field for field, needed in to_set.items() if needed],
     }

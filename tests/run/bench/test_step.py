@@ -40,6 +40,7 @@ def test_a_step_trains_and_distils_every_token_of_every_completion(capsys):
         ("bench stpe", "Did you mean 'step'?"),
         ("bench sandbox --feedback", "takes no --feedback"),
         ("bench episodes --recipe=smoke --steps=0", "steps is 0"),
+        ("bench step --precision=half", "mixed"),
         ("bench step --steps=0", "steps is 0"),
         ("bench step --model=tiny-random --set=sampler.context=400", "448 tokens"),
     ],

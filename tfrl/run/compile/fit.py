@@ -57,6 +57,7 @@ def _fit(config: RunConfig, target: Target) -> Fit:
     )
     # Most tokenizers have fewer ids than their model, and the rest are masked.
     model = Model(architecture, config.dtype, config.lora, architecture.vocab_size - 1)
+    model = model.with_precision(config.precision)
     if target.simulated and config.dtype == "bfloat16":
         model = _InFloat16(architecture, cast(Dtype, "float16"), model.lora, model.known_ids)
     if config.mesh or len(target.devices) > 1:

@@ -36,7 +36,7 @@ class Learner:
         """`batch` is this host's part."""
         device.make_room()
         self.state, metrics = self._train_step(self.state, place_batch(batch, self._model.mesh))
-        return {name: float(value) for name, value in metrics.items()}
+        return {name: float(value) for name, value in metrics.items()} | {"mixed_precision": float(self._model.mixed)}
 
     def is_at(self, step: int) -> bool:
         """A failed update has consumed the state."""

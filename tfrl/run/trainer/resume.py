@@ -35,6 +35,7 @@ _EXECUTION = (
     "keep_episode_steps",
     "trackers",
     "hosts",
+    "precision",
     "learn.remat",
     "learn.logit_chunk",
 )
