@@ -2,9 +2,10 @@
 
     .venv/bin/python -m experiments.speed.peer --venv=runs/peer-venv
 
-TRL gets a virtual environment of its own, which this script makes. It runs at each micro-batch, and then at the best
-with the huge pages that tfrl's command gives itself. A shared machine's speed drifts, so tfrl and the peer's fastest
-setting then take turns for more rounds, and the ratio is the median of the rounds' own.
+TRL gets a virtual environment of its own, which this script makes. It runs at each micro-batch, then at the best with
+the options of malloc that tfrl's command gives itself, and then at the best of those in mixed precision. A shared
+machine's speed drifts, so all take turns for several rounds, and a ratio is the median of the rounds' own. tfrl in
+mixed precision is held against the faster of TRL's two precisions. With --commit, an earlier tfrl takes turns too.
 Everything is measured anew, unless --resume keeps what is stored.
 """
 
@@ -29,38 +30,62 @@ from experiments.results_file import Results, results_of
 _TORCH, _TRL = "torch==2.13.0", "trl==1.20.*"
 _PROMPTS, _PROMPT_TOKENS, _GROUP_SIZE, _COMPLETION_TOKENS, _HINT_TOKENS = 2, 384, 8, 64, 32
 _COMPLETIONS = _PROMPTS * _GROUP_SIZE
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_MALLOC = ":".join(f"glibc.malloc.{x}" for x in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={2**40}"))
+_Setting = tuple[str, bool, str]  # The peer's micro-batch, whether malloc is tuned, and its precision.
 
 
-def compare(args: argparse.Namespace) -> None:
+def compare(args: argparse.Namespace, earlier: str) -> None:
+    """`earlier` is the folder of --commit."""
     python, results = make_environment(Path(args.venv)), Results(args.out)
     if not args.resume or results.values.get("model") != args.model:
         results.values = {"model": args.model}
 
-    def measure(name: str, command: list[str], **variables: str) -> Any:
+    def measure(name: str, command: list[str], cwd: str = ".", **variables: str) -> dict[str, Any]:
         if name not in results.values:
-            output = subprocess.check_output(command, env=os.environ | variables, text=True)
+            output = subprocess.check_output(command, cwd=cwd, env=os.environ | variables, text=True)
             results.put(name, json.loads(output.splitlines()[-1]))
         return results.values[name]
 
-    def ours(name: str, switches: list[str]) -> list[float]:
+    def ours(name: str, switches: list[str], cwd: str = ".") -> dict[str, Any]:
         flags = [f"--model={args.model}", f"--steps={args.tfrl_steps}", *switches, "--json"]
-        return measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags])["seconds_of_each_step"][1:]
+        return measure(name, [sys.executable, "-m", "tfrl", "bench", "step", *flags], cwd)
 
-    def theirs(trainer: str, micro_batch: str, huge: bool, suffix: str = "") -> list[float]:
-        command = [python, "-m", __spec__.name, *sys.argv[1:], "--as_peer", trainer, micro_batch]
-        name = f"{trainer}_{micro_batch}{'_huge_pages' * huge}{suffix}"
-        return measure(name, command, **_HUGE_PAGES if huge else {})["seconds_of_each_step"]
+    def theirs(trainer: str, setting: _Setting, number: int = 1) -> dict[str, Any]:
+        micro_batch, tuned, precision = setting
+        command = [python, "-m", __spec__.name, *sys.argv[1:], "--as_peer", trainer, micro_batch, precision]
+        name = f"{trainer}_{micro_batch}{'_malloc' * tuned}_{precision}_round_{number}"
+        return measure(name, command, **{"GLIBC_TUNABLES": _MALLOC} if tuned else {})
 
-    for trainer, name, switches in (("grpo", "tfrl", []), ("sdpo", "tfrl_feedback", ["--feedback"])):
-        first = ours(name, switches)
-        _, best = min((median(theirs(trainer, each, False)), each) for each in args.micro_batches.split(","))
-        fastest, huge = min((median(theirs(trainer, best, huge)), huge) for huge in (False, True))
-        rounds = [(median(first), fastest)]
-        for suffix in (f"_round_{number}" for number in range(2, args.rounds + 1)):
-            rounds.append((median(ours(name + suffix, switches)), median(theirs(trainer, best, huge, suffix))))
-        setting = {"micro_batch": int(best), "huge_pages": huge, "tfrl_and_peer_seconds": rounds}
-        results.put(f"against_{trainer}", {**setting, "speedup": median(peer / own for own, peer in rounds)})
+    def fastest(trainer: str, settings: list[_Setting]) -> _Setting:
+        return min(settings, key=lambda setting: theirs(trainer, setting)["seconds_per_step"])
+
+    for trainer, suffix, switches in (("grpo", "", []), ("sdpo", "_feedback", ["--feedback"])):
+        plain = fastest(trainer, [(each, False, "float32") for each in args.micro_batches.split(",")])
+        plain = fastest(trainer, [plain, (plain[0], True, "float32")])
+        best = fastest(trainer, [plain, (*plain[:2], "mixed")])
+        rounds = []
+        for number in range(1, args.rounds + 1):
+            name = f"{suffix}_round_{number}"
+            row = {"peer": theirs(trainer, plain, number), "peer_best": theirs(trainer, best, number)}
+            row["float32"] = ours(f"float32{name}", switches)
+            if args.commit:
+                row["commit"] = ours(f"{args.commit}{name}", switches, earlier)
+            rounds.append(row | {"mixed": ours(f"mixed{name}", [*switches, "--precision=mixed"])})
+        results.put(f"against_{trainer}", {"peer": plain, "peer_best": best, **summarize(rounds)})
+
+
+def summarize(rounds: list[dict[str, dict[str, Any]]]) -> dict[str, dict[str, float]]:
+    pairs = [("float32", "peer"), ("mixed", "peer_best"), ("float32", "commit"), ("mixed", "commit")]
+    return {
+        field: {name: median(row[name][field] for row in rounds) for name in rounds[0]}
+        for field in ("seconds_per_step", "peak_bytes")
+    } | {
+        "speedup": {
+            f"{a}_over_{b}": median(row[b]["seconds_per_step"] / row[a]["seconds_per_step"] for row in rounds)
+            for a, b in pairs
+            if b in rounds[0]
+        }
+    }
 
 
 def make_environment(folder: Path) -> str:
@@ -72,7 +97,7 @@ def make_environment(folder: Path) -> str:
     return python
 
 
-def peer(kind: str, micro_batch: int, args: argparse.Namespace) -> dict[str, Any]:
+def peer(kind: str, micro_batch: int, mixed: bool, args: argparse.Namespace) -> dict[str, Any]:
     """Trains in TRL, and checks from what its models were given that it did the whole workload and no more."""
     import torch
     import transformers
@@ -99,7 +124,7 @@ def peer(kind: str, micro_batch: int, args: argparse.Namespace) -> dict[str, Any
         return shapes
 
     with tempfile.TemporaryDirectory() as folder:
-        trainer = make_trainer(kind, micro_batch, args, folder)
+        trainer = make_trainer(kind, micro_batch, mixed, args, folder)
         trainer.add_callback(Stopwatch())
         student = passes_of(trainer.model, with_gradient=True)
         teacher = passes_of(trainer.teacher_model, with_gradient=False) if kind == "sdpo" else []
@@ -114,14 +139,14 @@ def peer(kind: str, micro_batch: int, args: argparse.Namespace) -> dict[str, Any
     assert kind == "grpo" or all(row["self_distillation/reprompt_sample_fraction"] == 1 for row in logs), logs
     assert len(logs) == args.peer_steps and getattr(trainer, "ref_model", None) is None
     return {
-        "seconds_of_each_step": [end - start for start, end in itertools.pairwise(ends)],
+        "seconds_per_step": median(end - start for start, end in itertools.pairwise(ends)),
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "threads": torch.get_num_threads(),
         "versions": {package.__name__: package.__version__ for package in (torch, transformers, trl)},
     }
 
 
-def make_trainer(kind: str, micro_batch: int, args: argparse.Namespace, folder: str) -> Any:
+def make_trainer(kind: str, micro_batch: int, mixed: bool, args: argparse.Namespace, folder: str) -> Any:
     import datasets
     import torch
     import transformers
@@ -141,7 +166,7 @@ def make_trainer(kind: str, micro_batch: int, args: argparse.Namespace, folder: 
     settings = {
         "output_dir": folder,
         "use_cpu": True,
-        "bf16": False,
+        "bf16": mixed,
         "model_init_kwargs": {"dtype": torch.float32},
         "gradient_checkpointing": args.checkpointing,
         "optim": "adamw_torch_fused",
@@ -188,17 +213,23 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="A name or a folder.")
     parser.add_argument("--micro_batches", default="1,2,4", help="The peer's, each a divisor of 16.")
     parser.add_argument("--peer_steps", type=int, default=1, help="In each run. The peer compiles nothing.")
-    parser.add_argument("--tfrl_steps", type=int, default=3, help="After compilation.")
+    parser.add_argument("--tfrl_steps", type=int, default=2, help="After compilation.")
     parser.add_argument("--rounds", type=int, default=3, help="In which both are measured.")
+    parser.add_argument("--commit", help="Of an earlier tfrl, which runs in this one's environment.")
     parser.add_argument("--resume", action="store_true", help="Goes on with a call that was interrupted.")
     parser.add_argument("--checkpointing", action="store_true", help="Tries the peer with gradient checkpointing.")
     parser.add_argument("--out", default=results_of(__file__))
-    parser.add_argument("--as_peer", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--as_peer", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.as_peer:
-        print(json.dumps(peer(args.as_peer[0], int(args.as_peer[1]), args)))
-    else:
-        compare(args)
+        kind, micro_batch, precision = args.as_peer
+        print(json.dumps(peer(kind, int(micro_batch), precision == "mixed", args)))
+        return
+    with tempfile.TemporaryDirectory() as earlier:
+        if args.commit:
+            archive = subprocess.check_output(["git", "archive", args.commit, "tfrl"])
+            subprocess.run(["tar", "-x", "-C", earlier], input=archive, check=True)
+        compare(args, earlier)
 
 
 if __name__ == "__main__":
