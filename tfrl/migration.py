@@ -76,7 +76,7 @@ def as_begun(config: _Config, stored: Mapping[str, Any], version: int) -> _Confi
         if dataclasses.is_dataclass(section) and (_section(stored, parents) or {}).get(name, ...) == old:
             default = configs.default_of(type(section), name)
             if getattr(section, name) == default != old:
-                kept.append(f"{'.'.join((*parents, name))}={json.dumps(old)}")
+                kept.append(f"{'.'.join((*parents, name))}={old if isinstance(old, str) else json.dumps(old)}")
     return configs.override(config, kept)
 
 
