@@ -30,12 +30,13 @@ from experiments.results_file import Results, results_of
 _TORCH, _TRL = "torch==2.13.0", "trl==1.20.*"
 _PROMPTS, _PROMPT_TOKENS, _GROUP_SIZE, _COMPLETION_TOKENS, _HINT_TOKENS = 2, 384, 8, 64, 32
 _COMPLETIONS = _PROMPTS * _GROUP_SIZE
-_MALLOC = ":".join(f"glibc.malloc.{x}" for x in ("hugetlb=1", "arena_max=1", "mmap_max=0", f"trim_threshold={2**40}"))
 _Setting = tuple[str, bool, str]  # The peer's micro-batch, whether malloc is tuned, and its precision.
 
 
 def compare(args: argparse.Namespace, earlier: str) -> None:
     """`earlier` is the folder of --commit."""
+    from tfrl.cli.process import HUGE_PAGES, KEEP_MEMORY
+
     python, results = make_environment(Path(args.venv)), Results(args.out)
     if not args.resume or results.values.get("model") != args.model:
         results.values = {"model": args.model}
@@ -54,7 +55,7 @@ def compare(args: argparse.Namespace, earlier: str) -> None:
         micro_batch, tuned, precision = setting
         command = [python, "-m", __spec__.name, *sys.argv[1:], "--as_peer", trainer, micro_batch, precision]
         name = f"{trainer}_{micro_batch}{'_malloc' * tuned}_{precision}_round_{number}"
-        return measure(name, command, **{"GLIBC_TUNABLES": _MALLOC} if tuned else {})
+        return measure(name, command, **{"GLIBC_TUNABLES": f"{KEEP_MEMORY}{HUGE_PAGES}=1"} if tuned else {})
 
     def fastest(trainer: str, settings: list[_Setting]) -> _Setting:
         return min(settings, key=lambda setting: theirs(trainer, setting)["seconds_per_step"])

@@ -10,9 +10,9 @@ from tfrl import storage
 from tfrl.model.config import GPU_SHARE
 
 _CACHE_BYTES = 2**30
-_HUGE_PAGES = "glibc.malloc.hugetlb"
+HUGE_PAGES = "glibc.malloc.hugetlb"
 # Only the first arena can hold a large block without mapping it afresh.
-_KEEP_MEMORY = f"glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}:"
+KEEP_MEMORY = f"glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}:"
 
 
 def keep_compilations() -> None:
@@ -44,10 +44,10 @@ def reserve_standard_output() -> None:
 def restart_with_tuned_malloc(trains: bool = True) -> None:
     """On a CPU, XLA frees gigabytes after each update, and fresh pages are slow. glibc reads options only at start."""
     options = os.environ.get("GLIBC_TUNABLES", "")
-    if _HUGE_PAGES in options:
-        os.environ["GLIBC_TUNABLES"] = options.removeprefix(_KEEP_MEMORY)  # Children give their memory back.
+    if HUGE_PAGES in options:
+        os.environ["GLIBC_TUNABLES"] = options.removeprefix(KEEP_MEMORY)  # Children give their memory back.
     elif platform.libc_ver()[0] == "glibc" and not sys.gettrace():
         keeps = trains and not any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
-        tuned = f"{_KEEP_MEMORY * keeps}{_HUGE_PAGES}=1:{options}".rstrip(":")  # The last of a name holds.
+        tuned = f"{KEEP_MEMORY * keeps}{HUGE_PAGES}=1:{options}".rstrip(":")  # The last of a name holds.
         with contextlib.suppress(OSError):
             os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"GLIBC_TUNABLES": tuned})

@@ -26,7 +26,7 @@ Hidden = Float[Array, "rows tokens hidden"]
 
 UNKNOWN_LOGIT = -1e9
 """Its probability is exactly zero, yet it stays finite in a KL and under any sensible temperature."""
-_MIXED_WIDTH = 512  # In a narrower model, rounding takes much of the time that the products save.
+_MIXED_WIDTH = 512  # A width of 576 gains. Rounding weighs more in narrower models, which have not been measured.
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,9 @@ def _python(module_and_arguments: list[str], seconds: float, **environ: str) -> 
     except subprocess.TimeoutExpired as late:
         said = (late.stderr or b"").decode(errors="replace").strip()[-_ERROR_CHARS:]
         return {"error": f"it did not end in {max(seconds, 0):.0f} s. Raise `seconds`", "stderr": said}
+    said = done.stderr.strip()[-_ERROR_CHARS:]
     if done.returncode:
-        return {"error": f"status {done.returncode}: {done.stderr.strip()[-_ERROR_CHARS:]}"}
+        return {"error": f"status {done.returncode}: {said}"}
     found = json.loads(done.stdout.splitlines()[-1])
     # A plug-in that fails to load only warns, and JAX takes the CPU.
-    return found | {"stderr": done.stderr.strip()[-_ERROR_CHARS:]} if "platform" in found else found
+    return found | {"stderr": said} if "platform" in found else found
