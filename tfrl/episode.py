@@ -103,6 +103,7 @@ class Step:
     unreliable: bool = False  # The tool failed by itself, so the result says nothing of the action.
     summary: bool = False  # The action is a summary of the context. It calls no tool, and its observation is fixed.
     sees_from: int = 0  # The first step in its context. Of earlier ones it had at most the latest summary.
+    advice: str = ""  # The feedback that followed the observation, in the episode's own context.
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ class Episode:
     reason: str = ""  # Why it is not solved, or what broke.
     helped: bool = False  # Feedback reached its context, or a retry replaced one of its actions.
     demonstration: bool = False  # It follows the task's reference, and the policy had no part in it.
-    revised: tuple[Step, ...] = ()  # Accepted retries of summaries. They come after the end, and nothing follows them.
+    # Accepted retries of summaries and edits that hindsight blamed. They come after the end, and nothing follows them.
+    revised: tuple[Step, ...] = ()
     compactions: tuple[Compacted, ...] = ()  # For a task that has facts.
     imported: bool = False  # It is another agent's trace.
     rewards: dict[str, float] = field(default_factory=dict)  # By name, before their weights: those that applied.
@@ -198,6 +200,11 @@ class Feedback:
     model_labelled: bool = False  # A model said it, and no rule.
     # The name of the one that said it, which the reviewer fills in. Two may say the same.
     annotator: str = field(default="", compare=False)
+    # The index and the attempt of the later action whose result showed the fault, which the reviewer fills in too.
+    shown_by: tuple[int, int] | None = field(default=None, compare=False)
+
+    def is_said_after(self, step: Step) -> bool:
+        return (self.shown_by or (self.step, self.attempt)) == (step.index, step.attempt)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,7 @@ def measure(job: tuple[str, Point, str]) -> tuple[str, dict[str, Any]]:
         "reached": config.is_reached(evaluations[-1]),
         "episodes": evaluations[-1]["episodes"],
         "tokens": total(*_TOKENS),
+        "sampled": total("sampled_tokens"),
         "seconds": round(busy * sum(row["seconds/step"] for row in metrics), 1),  # Of CPU time, without evaluations.
         "retries": [total("retries_accepted"), total("retries")],
         "dropped": total(*{name for row in metrics for name in row if name.startswith("dropped/")}),

@@ -12,29 +12,32 @@ _PLACEHOLDER = re.compile(r"\{(\w*)\}")
 
 @dataclass(frozen=True)
 class HintFormat:
-    """Templates in which `{text}` and `{suggestion}` are replaced. Other braces, such as JSON's, are plain text.
+    """Templates in which `{text}`, `{suggestion}` and the faulty `{action}` are replaced. Other braces, such as JSON's,
+    are plain text.
 
     A hint's turns alternate user, assistant, ..., user, so a worked exchange may come first:
     `spelt_out=("Say: ls", "ls", "Say: {suggestion}")`.
     """
 
-    turns: tuple[str, ...] = ("Hint: {text}",)  # How a hint is put to the teacher, or before a retry.
+    # How a hint is put to the teacher, or before a retry. With no turn, a step is just sampled again: a control.
+    turns: tuple[str, ...] = ("Hint: {text}",)
     # For feedback that knows the right action. If this is empty, no hint spells the action out.
     spelt_out: tuple[str, ...] = ("Hint: {text} A good next action is:\n{suggestion}",)
     interleaved: str = "Feedback: {text}"  # How feedback follows an observation in the episode's own context.
 
     def __post_init__(self) -> None:
-        _check("turns", self.turns, ("text",))
+        if self.turns != ():
+            _check("turns", self.turns, ("text", "action"))
         if self.spelt_out:
-            _check("spelt_out", self.spelt_out, ("text", "suggestion"))
+            _check("spelt_out", self.spelt_out, ("text", "suggestion", "action"))
         _check("interleaved", (self.interleaved,), ("text",))
 
-    def messages(self, feedback: Sequence[Feedback]) -> tuple[Message, ...]:
-        """The turns that go just before the step which `feedback` is about."""
+    def messages(self, feedback: Sequence[Feedback], action: str = "") -> tuple[Message, ...]:
+        """The turns that go just before `action`, which `feedback` is about."""
         suggestion = next((piece.suggestion for piece in feedback if piece.suggestion), "")
         turns = self.spelt_out if self.spelt_out and suggestion else self.turns
         return tuple(
-            Message("assistant" if index % 2 else "user", _fill(turn, feedback, suggestion))
+            Message("assistant" if index % 2 else "user", _fill(turn, feedback, suggestion, action))
             for index, turn in enumerate(turns)
         )
 
@@ -43,8 +46,8 @@ class HintFormat:
         return Message("user", _fill(self.interleaved, feedback))
 
 
-def _fill(template: str, feedback: Sequence[Feedback], suggestion: str = "") -> str:
-    values = {"text": " ".join(piece.text for piece in feedback), "suggestion": suggestion}
+def _fill(template: str, feedback: Sequence[Feedback], suggestion: str = "", action: str = "") -> str:
+    values = {"text": " ".join(piece.text for piece in feedback), "suggestion": suggestion, "action": action}
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), template)
 
 

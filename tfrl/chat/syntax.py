@@ -11,7 +11,7 @@ from typing import Any, Literal, Protocol, get_args
 from tfrl.episode import Call, ToolSpec
 from tfrl.errors import InputError
 
-SyntaxName = Literal["line", "bash", "json"]
+SyntaxName = Literal["line", "bash", "json", "plain"]
 
 _SHELL, _WRITE = "shell", "write"
 
@@ -40,7 +40,7 @@ class Syntax(Protocol):
 
 
 def syntax_named(name: SyntaxName) -> Syntax:
-    syntaxes: dict[str, Syntax] = {"line": LineSyntax(), "bash": BashSyntax(), "json": JsonSyntax()}
+    syntaxes: dict[str, Syntax] = {"line": LineSyntax(), "bash": BashSyntax(), "json": JsonSyntax(), "plain": PlainSyntax()}
     if name not in syntaxes:
         raise InputError(f"There is no action syntax {name!r}. Use one of: {', '.join(get_args(SyntaxName))}.")
     return syntaxes[name]
@@ -188,6 +188,25 @@ def _bare(script: str) -> str:
 def _fence(script: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", script))])
     return f"{fence}bash\n{script}\n{fence}"
+
+
+@dataclass(frozen=True)
+class PlainSyntax:
+    """The reply, or its first fenced block, is the one argument of the first tool."""
+
+    native: bool = False
+
+    def instructions(self, tools: Sequence[ToolSpec]) -> str:
+        return ""
+
+    def parse(self, text: str, tools: Sequence[ToolSpec]) -> Call:
+        block = _FENCED.search(text)
+        if not (content := (block[3] if block else text).strip("\r\n")).strip():
+            raise ParseError("The reply is empty.")
+        return _bind(tools[0], [content])
+
+    def render(self, call: Call, tools: Sequence[ToolSpec]) -> str:
+        return "\n".join(map(str, call.args.values()))
 
 
 OPEN, CLOSE, PYTHON_TAG = "<tool_call>", "</tool_call>", "<|python_tag|>"

@@ -89,9 +89,13 @@ class Chat:
         """The context with `messages` placed just before its generation prompt."""
         return (*self._history(context), *self._turns(messages), *self._prompt)
 
+    def turn(self, message: Message) -> Ids:
+        """The ids that `insert` adds for one message."""
+        return tuple(self._turns([message]))
+
     def aside(self, context: Ids, message: Message) -> tuple[Ids, int]:
         """`insert(context, [message])` up to that message's end-of-turn token, and where its content starts."""
-        history, turn = self._history(context), tuple(self._turns([message]))
+        history, turn = self._history(context), self.turn(message)
         if self._end_of_turn in turn:
             turn = turn[: _after_last(self._end_of_turn, turn)]
         if message.role == "assistant":

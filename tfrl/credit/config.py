@@ -10,6 +10,7 @@ from tfrl.chat.hint import HintFormat
 from tfrl.credit.channels.blameless import Blameless
 from tfrl.credit.channels.corrections import Corrections
 from tfrl.credit.channels.distill import Distill
+from tfrl.credit.channels.fade import Fade
 from tfrl.credit.channels.follow import Follow
 from tfrl.credit.channels.heads import Head
 from tfrl.credit.channels.imitate import Imitate
@@ -20,6 +21,7 @@ from tfrl.credit.channels.reference_kl import ReferenceKl
 from tfrl.credit.channels.retry import Retry
 from tfrl.credit.channels.successes import Successes
 from tfrl.credit.channels.term import Term, TermChannel
+from tfrl.credit.channels.unblamed import Unblamed
 from tfrl.credit.channels.verified import Verified
 from tfrl.credit.estimators.gae import Gae
 from tfrl.credit.estimators.group_mean import GroupMean
@@ -39,6 +41,7 @@ class CreditConfig(Bounded):
     outcome: NonNegative = 1.0  # Policy gradient on the episode's advantage.
     reference_kl: NonNegative = 0.0  # KL to the initial weights, on sampled actions.
     interleave: NonNegative = 0.0  # Cross-entropy on the feedback that follows a faulty step's observation.
+    fade: NonNegative = 0.0  # Cross-entropy on the unblamed steps after such feedback, in the context without it.
     step_penalty: NonNegative = 0.0  # Subtracted from the advantage of a faulty step.
     step_bonus: NonNegative = 0.0  # Added to the advantage of a step verified as progress.
     distill: NonNegative = 0.0  # KL to a teacher that sees the hint, on faulty steps.
@@ -51,6 +54,7 @@ class CreditConfig(Bounded):
     mastered: PositiveShare = 1.0
     corrections: NonNegative = 0.0  # Cross-entropy on the action that feedback suggests, in place of the faulty one.
     blameless: NonNegative = 0.0  # Cross-entropy on the steps of traces that no feedback faults.
+    unblamed: NonNegative = 0.0  # The same on sampled steps. It anchors retries where nothing can verify a step.
     distill_steps: Count = 3  # How many of an episode's faulty actions are distilled, from the first on.
     scale_advantage: bool = False  # Divide by the group's deviation, or with `value` by the batch's.
     failed_reward: Finite = 0.0  # What a helped episode counts as: the lowest reward that a task gives.
@@ -104,7 +108,9 @@ class CreditConfig(Bounded):
             (Verified(self.verified, self.mastered), self.verified),
             (Corrections(self.corrections), self.corrections),
             (Interleave(self.interleave), self.interleave),
+            (Fade(self.fade), self.fade),
             (Blameless(self.blameless), self.blameless),
+            (Unblamed(self.unblamed), self.unblamed),
             (Imitate(self.imitate), self.imitate),
             (Successes(self.successes), self.successes),
             (Head("value", self.value), self.value),

@@ -58,7 +58,7 @@ class Target:
 class Trajectory:
     episode: Episode
     feedback: Sequence[Feedback]
-    turns: Sequence[Turn]  # In order: the path, revised summaries, and what retries replaced.
+    turns: Sequence[Turn]  # In order: the path, revisions, and what retries replaced.
     advantage: Advantage
     group: Group
     training_step: int  # From 1.

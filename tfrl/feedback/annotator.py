@@ -78,8 +78,9 @@ class Annotator(Protocol):
 
     It may also have `may_use`, a set like `needs` of what it is shown where there is any, and can do without. It is
     then asked again without that, and only what it says both times is unprivileged. One that speaks after each
-    step may have `in_hindsight`, which is like `annotate` and is called once at the end. Its pieces and
-    metrics carry its `name`, or else its class's.
+    step may have `in_hindsight`, which is like `annotate` and is called once at the end. Any may have `of_retry`, which
+    is called in the same way for a retry that nothing else has judged. With `unless`, a set like `needs`, it is skipped
+    where the task has one of those. Its pieces and metrics carry its `name`, or else its class's.
     """
 
     @property

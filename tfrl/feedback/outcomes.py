@@ -14,7 +14,7 @@ from tfrl.feedback.annotator import AfterEachStep, Needs, View
 from tfrl.feedback.route import Route
 from tfrl.feedback.runs import Run, is_assertion, run_of
 from tfrl.feedback.signs import signs_of
-from tfrl.feedback.steps import command, quote, runs_program, runs_tests, tool
+from tfrl.feedback.steps import command, quote, runs_program, runs_tests, shortened, tool
 from tfrl.tasks.layout import is_test_file
 
 _MAX_CASES = 8  # One fault tends to fail many tests, and each may cost a bisection.
@@ -46,7 +46,7 @@ class Failures(AfterEachStep):
             broke = past.before is not None and past.before.outcome == "passed" and runs_tests(view.steps[-1])
             advice = _advice(case, edit, broke) or _other_error(view, case, edit)
             if _is_unseen_syntax(view, case):
-                advice["syntax"] = f"Write valid Python in {_paths(edit)}: {_short(case.message)}"
+                advice["syntax"] = f"Write valid Python in {_paths(edit)}: {shortened(case.message)}"
             for kind, text in advice.items():
                 pieces.setdefault((edit.index, kind), Feedback(edit.index, kind, text, _evidence(view.steps[-1], case)))
         return list(pieces.values())
@@ -106,7 +106,7 @@ def _other_error(view: View, case: CaseResult, edit: Step) -> dict[str, str]:
     judged = view.task is not None and view.task.reference is not None
     if judged or not runs_tests(view.steps[-1]) or case.error in ("", *_NAME_ERRORS, *_SYNTAX_ERRORS):
         return {}
-    return {"exception": f"Change {_paths(edit)} so that the tests raise no {case.error}: {_short(case.message)}"}
+    return {"exception": f"Change {_paths(edit)} so that the tests raise no {case.error}: {shortened(case.message)}"}
 
 
 def _paths(edit: Step) -> str:
@@ -116,26 +116,21 @@ def _paths(edit: Step) -> str:
 def _advice(case: CaseResult, edit: Step, broke: bool) -> dict[str, str]:
     advice, paths = {}, _paths(edit)
     test = case.id.split("::")[-1] if re.fullmatch(r"\S+(?:\[.*\])?", case.id) else "the check"
-    values = "" if case.expected is None else f": expected {_short(case.expected)}, got {_short(case.actual or '')}"
+    values = "" if case.expected is None else f": expected {shortened(case.expected)}, got {shortened(case.actual or '')}"
     if broke:
         advice["regression"] = f"Change {paths} in a way that keeps {test} passing{values}."
     elif is_assertion(case):
         advice["assertion"] = f"Change {paths} so that {test} passes{values}."
     if case.error in _TYPE_ERRORS:
-        advice["type"] = f"In {paths}, give each operation and call the types that it takes: {_short(case.message)}"
+        advice["type"] = f"In {paths}, give each operation and call the types that it takes: {shortened(case.message)}"
     # What shows without running the code was said when the edit was made.
     elif case.error in _NAME_ERRORS and not any(map(static.brought_in, edit.changes)):
         advice["name"] = f"In {paths}, use only modules and names that exist, and keep those that other code uses."
     return advice
 
 
-def _short(text: str, length: int = 100) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= length else text[:length].rsplit(" ", 1)[0] + " ..."
-
-
 def _evidence(step: Step, case: CaseResult) -> str:
-    name = _short(case.id).replace("`", "")
+    name = shortened(case.id).replace("`", "")
     return f"At step {step.index}, {case.error or 'a failure'} in {name}: {quote(case.message)}"
 
 

@@ -15,6 +15,7 @@ from tfrl.episode import Dropped, Feedback, Step, ToolSpec
 from tfrl.errors import InputError
 from tfrl.feedback.actions import BadCall, BrokenCode, FailedEdit, Loop, MissingPath, Unparsed
 from tfrl.feedback.annotator import Annotator, Need, View, When
+from tfrl.feedback.diagnosis import Diagnosis
 from tfrl.feedback.gate import GateConfig, objection, outweighed
 from tfrl.feedback.interference import without_unreliable
 from tfrl.feedback.outcomes import Failures, Progress, Timeout, Unfinished, unproved
@@ -28,6 +29,8 @@ _log = logging.getLogger(__name__)
 _logged: set[tuple[str, type, type]] = set()  # A broken annotator fails in every episode: one traceback is enough.
 
 Confirm = Callable[[Sequence[Feedback]], Awaitable[bool]]
+_Occasion = When | Literal["hindsight", "retry"]
+_METHODS = {"hindsight": "in_hindsight", "retry": "of_retry"}  # An annotator need not have these.
 
 BUILT_IN: tuple[Annotator, ...] = (
     Unparsed(),
@@ -42,6 +45,7 @@ BUILT_IN: tuple[Annotator, ...] = (
     Reference(),
     Progress(),
     Summaries(),
+    Diagnosis(unless=("reference",)),  # With one, each edit is judged as it is made.
 )
 
 
@@ -99,8 +103,16 @@ class Reviewer:
 
         Before any fault is kept, `confirm` is given the faults, and says whether the step's result can be trusted.
         """
-        review = await self._review(view, "step", confirm)
+        review, step = await self._review(view, "step", confirm), view.steps[-1]
+        if step.attempt and review.complete and not any(piece.step == step.index for piece in review.kept):
+            more = await self._review(view, "retry")
+            review = dataclasses.replace(more, kept=review.kept + more.kept)
         return review if self._config.placement == "step" else dataclasses.replace(review, kept=())
+
+    def faults_of(self, step: Step) -> tuple[Feedback, ...]:
+        """All that have been found so far."""
+        about = (piece for piece in self.kept if (piece.step, piece.attempt) == (step.index, step.attempt))
+        return tuple(piece for piece in about if piece.fault and self._config.placement == "step")
 
     async def suggestion(self, view: View) -> str | None:
         """The action that the first annotator to know one would take in place of the last. It is not kept."""
@@ -122,7 +134,7 @@ class Reviewer:
         if self._config.placement != "step":
             last, draw = len(view.steps) - 1, random.Random(repr([step.action for step in view.steps]))
             places = (last if self._config.placement == "end" else draw.randint(0, last) for _ in self.kept)
-            self.kept = [dataclasses.replace(piece, step=step) for piece, step in zip(self.kept, places, strict=True)]
+            self.kept = [dataclasses.replace(piece, step=next(places), shown_by=None) for piece in self.kept]
         return review
 
     async def stored(self, prompt: str, steps: Sequence[Step], tools: Sequence[ToolSpec] = ()) -> None:
@@ -144,16 +156,16 @@ class Reviewer:
         named = zip(self._config.names, self._config.annotators, strict=True)
         return ((name, annotator) for name, annotator in named if _can_run(annotator, view))
 
-    async def _review(self, view: View, when: When | Literal["hindsight"], confirm: Confirm | None = None) -> Review:
+    async def _review(self, view: View, when: _Occasion, confirm: Confirm | None = None) -> Review:
         errors, view = len(self.errors), without_unreliable(view)
         if when == "step" and view.steps and (view.steps[-1].unreliable or view.steps[-1].summary):
             return Review((), complete=False)
         new: list[Feedback] = []
         pieces: list[Feedback] = []
         public = self._shown(view)
-        method = "in_hindsight" if when == "hindsight" else "annotate"
+        method = _METHODS.get(when, "annotate")
         for name, annotator in self._able(view):
-            speaks = hasattr(annotator, "in_hindsight") if when == "hindsight" else annotator.when == when
+            speaks = hasattr(annotator, method) if when in _METHODS else annotator.when == when
             if view.steps and speaks:
                 said = await self._ask(name, annotator, view, public, method)
                 self._by_tests.update(piece for piece in said if isinstance(annotator, Progress) and not piece.fault)
@@ -205,6 +217,7 @@ class Reviewer:
                     "The annotator %s failed: %s. Later failures are only counted.", name, cause, exc_info=True
                 )
             return []
+        last = view.steps[-1]
         return [
             dataclasses.replace(
                 piece,
@@ -212,6 +225,7 @@ class Reviewer:
                 paths=tuple(piece.paths),
                 keeps=tuple(piece.keeps),
                 annotator=name,
+                shown_by=None if piece.step == last.index else (last.index, last.attempt),
             )
             for piece in pieces
         ]
@@ -236,7 +250,7 @@ def _can_run(annotator: Annotator, view: View) -> bool:
         "extra": view.task is not None and bool(view.task.extra),
         "sandbox": view.grader is not None,
     }
-    return all(has[need] for need in annotator.needs)
+    return all(has[need] for need in annotator.needs) and not any(map(has.get, getattr(annotator, "unless", ())))
 
 
 def _well_formed(piece: object) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tfrl.episode import CaseResult, Step
@@ -68,6 +68,13 @@ def run_of(step: Step) -> Run | None:
     failed = sum(case.outcome == "failed" for case in cases)
     rest_passed = _lists_every_failure(step, output, counts, failed) if failed else _shows_success(step, output, counts)
     return Run(cases, rest_passed, counts["skipped"] + counts["xfailed"] + counts["deselected"])
+
+
+def has_passed(steps: Sequence[Step]) -> bool:
+    """Whether the tests passed when they last ran, with no change since."""
+    last = next((step for step in reversed(steps) if step.changes or runs_tests(step)), None)
+    run = run_of(last) if last and runs_tests(last) else None
+    return bool(run and (run.cases or run.rest_passed) and not run.failures)
 
 
 def _is_whole(step: Step, output: str) -> bool:

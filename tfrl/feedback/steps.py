@@ -143,3 +143,9 @@ def quote(text: str, length: int = 160) -> str:
     """The start of a text, marked as a quotation for the gate to check."""
     start = text.strip().split("\n")[0][:length].strip()
     return f"`{start}`" if start and "`" not in start else "(nothing to quote)"
+
+
+def shortened(text: str, length: int = 100) -> str:
+    """On one line."""
+    text = " ".join(text.split())
+    return text if len(text) <= length else text[:length].rsplit(" ", 1)[0] + " ..."

@@ -17,7 +17,7 @@ from tfrl.run.config import RunConfig, Traces
 from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.repairs import Repairs
 
-_SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _LONG_ROWS = BatchShape(row_tokens=4096)
 # So small a model ignores a sentence of advice, but follows a worked exchange. This spells out the whole action.
 _SAY = HintFormat(spelt_out=("Say: ls", "ls", "Say: {suggestion}"))
@@ -27,7 +27,7 @@ _REPAIR_TOOLS = (Shell(), Read(), Edit(), RunTests(), Submit())  # A repair writ
 def quickstart() -> RunConfig:
     """SmolLM2-135M-Instruct learns to repair functions from retries with hints, on two cores."""
     return RunConfig(
-        model=_SMALL,
+        model=SMALL,
         tasks=Repairs(),
         steps=12,
         checkpoint_every=6,
@@ -85,7 +85,7 @@ def install() -> RunConfig:
 def offline() -> RunConfig:
     """Trains on annotated traces in their own words, and needs no sandbox."""
     return RunConfig(
-        model=_SMALL,
+        model=SMALL,
         traces=Traces(per_step=8, verbatim=True, failed=False),
         groups=0,
         credit=CreditConfig(outcome=0.0, blameless=1.0, corrections=1.0),
@@ -97,7 +97,7 @@ def offline() -> RunConfig:
 def harness() -> RunConfig:
     """For `tfrl serve`: GRPO on the outcomes that a harness posts, and its feedback on single steps."""
     return RunConfig(
-        model=_SMALL,
+        model=SMALL,
         steps=1000,
         checkpoint_every=5,
         rollout=RolloutConfig(sampling=Sampling(max_tokens=1024)),

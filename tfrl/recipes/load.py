@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from tfrl import config as configs
 from tfrl import user_code
 from tfrl.errors import InputError, did_you_mean
-from tfrl.recipes import builtin, large, repository, testbed
+from tfrl.recipes import builtin, diagnosis, large, repository, testbed
 from tfrl.run.config import RunConfig
 
 BUILT_IN: dict[str, Callable[[], RunConfig]] = {
@@ -13,8 +13,10 @@ BUILT_IN: dict[str, Callable[[], RunConfig]] = {
     for recipe in (
         *(builtin.quickstart, builtin.quickstart_outcome_only, builtin.quickstart_interleaved, builtin.smoke),
         *(builtin.install, builtin.offline, builtin.harness),
+        *(diagnosis.diagnosis, diagnosis.diagnosis_empty_hint, diagnosis.diagnosis_outcome_only),
         *(repository.repository, repository.repository_outcome_only),
         *(testbed.testbed, testbed.testbed_outcome_only, testbed.testbed_summaries),
+        *(testbed.testbed_diagnosis, testbed.testbed_distill, testbed.testbed_interleaved),
         *(large.qwen2_1_5b_gpu, large.qwen3_8b_lora_gpu, large.qwen3_8b_pod),
     )
 }

@@ -6,15 +6,16 @@ from typing import ClassVar
 
 from tfrl.bounds import Natural
 from tfrl.credit.config import BatchShape, CreditConfig
+from tfrl.feedback.diagnosis import Diagnosis
+from tfrl.feedback.outcomes import Unfinished
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.learn.config import LearnConfig
 from tfrl.run.config import RunConfig
 from tfrl.sample.config import SamplerConfig
-from tfrl.testbed import TESTBED, TESTBED_INBOX, language
+from tfrl.testbed import TESTBED, TESTBED_INBOX, language, mentor
 from tfrl.testbed.inbox import clerk
 from tfrl.testbed.inbox import language as inbox_language
 from tfrl.testbed.inbox.tasks import Inboxes
-from tfrl.testbed.mentor import ANNOTATORS
 from tfrl.testbed.tasks import Chains
 
 
@@ -49,7 +50,7 @@ def testbed() -> HorizonConfig:
         retry_temperature=1.0,
         rollout=language.ROLLOUT,
         sampler=SamplerConfig(slots=32, context=640, cache_tokens=16384),
-        feedback=FeedbackConfig(annotators=ANNOTATORS),
+        feedback=FeedbackConfig(annotators=mentor.ANNOTATORS),
         credit=CreditConfig(retry=1.0, follow=1.0, verified=1.0, hints=language.HINTS),
         batch=BatchShape(row_tokens=512),
         learn=LearnConfig(learning_rate=1.2e-3, updates=16),
@@ -67,6 +68,37 @@ def testbed_outcome_only() -> HorizonConfig:
         feedback=FeedbackConfig(annotators=()),
         credit=CreditConfig(reference_kl=0.02, scale_advantage=True, hints=language.HINTS),
         learn=LearnConfig(learning_rate=6e-4, updates=16),
+    )
+
+
+def testbed_diagnosis() -> HorizonConfig:
+    """No task has a reference. The visible tests blame an edit in hindsight, and verify its retry."""
+    config = testbed()
+    annotators = (*mentor.OF_ACTIONS, Unfinished(), Diagnosis(wording=mentor.in_its_words, edits=64))
+    return replace(
+        config,
+        tasks=Chains(ground_truth=0.0),
+        steps=128,
+        eval_every=8,
+        retries=3,
+        feedback=FeedbackConfig(annotators=annotators),
+        credit=CreditConfig(retry=1.0, follow=1.0, unblamed=1.0, corrections=1.0, hints=language.HINTS),
+    )
+
+
+def testbed_distill() -> HorizonConfig:
+    """Distillation alone: on each faulty step, a KL to the first weights, which read the hint."""
+    credit = CreditConfig(distill=1.0, distill_steps=16, hints=language.HINTS)
+    return replace(testbed(), horizon=12, steps=192, eval_every=16, credit=credit)
+
+
+def testbed_interleaved() -> HorizonConfig:
+    """Feedback follows each faulty step in the episode's own context, and the model learns to predict it."""
+    diagnosis = Diagnosis(when="step", wording=mentor.in_its_words)
+    return replace(
+        testbed_distill(),
+        feedback=FeedbackConfig(annotators=(*mentor.OF_ACTIONS, diagnosis, mentor.Mentor())),
+        credit=CreditConfig(interleave=0.03, fade=1.0, verified=1.0, hints=replace(language.HINTS, interleaved="Hint: {text}")),
     )
 
 

@@ -19,13 +19,14 @@ class Tried:
     taken: bool
     feedback: Sequence[Feedback] = ()
     dropped: Sequence[Dropped] = ()
+    late: bool = False  # A retry after the episode's end.
 
     @property
     def fate(self) -> Fate:
         if not self.taken:
             return "failed" if self.step.attempt else "rejected"
         if self.step.attempt:
-            return "revised" if self.step.summary else "accepted"
+            return "revised" if self.late else "accepted"
         if self.feedback:
             return "fault" if any(piece.fault for piece in self.feedback) else "progress"
         return "plain"
@@ -74,7 +75,7 @@ class Reviewed:
         for step, taken in sorted(actions, key=lambda pair: (pair[0].index, pair[0].attempt)):
             feedback = [piece for piece in self.feedback if _is_about(piece, step)]
             dropped = [each for each in self.dropped if _is_about(each.feedback, step)]
-            turns.setdefault(step.index, []).append(Tried(step, taken, feedback, dropped))
+            turns.setdefault(step.index, []).append(Tried(step, taken, feedback, dropped, step in episode.revised))
         return turns
 
     def strays(self) -> list[Dropped]:

@@ -44,6 +44,8 @@ class Compaction(Bounded):
 @dataclass(frozen=True)
 class RolloutConfig(Bounded):
     system: str = "You are a coding agent. Do the task with the tools, then submit."  # The system prompt.
+    # Worked exchanges between the system prompt and the task. Each is one or more turns of the user's, then the reply.
+    examples: tuple[tuple[str, ...], ...] = ()
     syntax: SyntaxName = "bash"  # How the policy writes a call of a tool.
     # Whether the model may think before it acts, and if so whether that stays in later contexts.
     thinking: Literal["off", "kept", "stripped"] = "off"
@@ -67,6 +69,10 @@ class RolloutConfig(Bounded):
             raise InputError(
                 f"rollout.sampling needs max_tokens >= 1, temperature >= 0, 0 < top_p <= 1: {self.sampling}"
             )
+        if any(len(example) < 2 for example in self.examples):
+            raise InputError("each of rollout.examples needs at least one turn of the user's, and then the reply")
+        if self.syntax == "plain" and not (self.tools and len(self.specs[0].parameters) == 1):
+            raise InputError("with the syntax plain, the first of rollout.tools gets the reply, so it takes one argument")
         for tool in self.tools:
             if not isinstance(getattr(tool, "spec", None), ToolSpec):
                 raise InputError(f"rollout.tools: {tool!r} has no `spec` that is a tfrl.episode.ToolSpec")
@@ -85,7 +91,10 @@ class RolloutConfig(Bounded):
     def opening(self, task: Task) -> list[Message]:
         """The messages before the first action."""
         system = "\n".join(filter(None, (self.system, syntax_named(self.syntax).instructions(self.specs))))
-        return [Message("system", system), Message("user", task.prompt)]
+        messages = [Message("system", system)]
+        for *turns, reply in self.examples:
+            messages += [*(Message("user", turn) for turn in turns), Message("assistant", reply)]
+        return [*messages, Message("user", task.prompt)]
 
 
 @dataclass(frozen=True)
@@ -97,3 +106,4 @@ class Help:
     interleave: bool = False
     hints: HintFormat = field(default_factory=HintFormat)
     helper: Helper = field(default_factory=AtEachFault)
+    rewinds: int = 0  # How many edits that only hindsight blames are retried, after the episode's end.

@@ -55,7 +55,7 @@ class Summarizer:
         return accepted, failed
 
     async def _retry(self, step: Step, attempt: int, faults: Sequence[Feedback], help: Help) -> Step:
-        messages = (*self._requests[step.index][0], *help.hints.messages(faults))
+        messages = (*self._requests[step.index][0], *help.hints.messages(faults, step.action))
         sampling = dataclasses.replace(self._sampling, temperature=help.temperature)
         action = await self._policy.act(messages, (*self._key, step.index, attempt), sampling)
         return self._recorded(step, action, attempt)

@@ -1,6 +1,8 @@
 """What the agent can do. A tool of your own is a frozen dataclass with a `spec` and a `run`."""
 
 import posixpath
+import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -15,6 +17,7 @@ from tfrl.tasks.edits import locate
 from tfrl.tasks.task import Grader, Verdict
 
 _FAILURES_SHOWN = 3
+_STUB = re.compile(r"^([ \t]*)\.\.\.(?=[ \t]*\r?$)", re.MULTILINE)
 _CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 
 
@@ -128,6 +131,24 @@ class Write:
         found = (await workspace.files()).get(path)
         await workspace.sandbox.write(args["path"], layout.encode(args["content"]))
         return Outcome(f"Wrote {args['path']}.", overwrote={path: found})
+
+
+@dataclass(frozen=True)
+class Fill:
+    """For tasks of one stub, with the syntax "plain"."""
+
+    spec = ToolSpec("fill", "Puts code in place of the one line that holds only `...`.", (Parameter("code"),))
+    replayable = False
+
+    async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
+        files = {path: text for path, text in (await workspace.files()).items() if path.endswith(".py")}
+        stubs = [(path, found) for path, text in files.items() for found in _STUB.finditer(text)]
+        if len(stubs) != 1:
+            return Outcome(f"Error: {len(stubs)} lines hold only `...`.", "edit_failed")
+        (path, stub), code = stubs[0], textwrap.dedent(args["code"])
+        text = files[path][: stub.start()] + textwrap.indent(code, stub[1]) + files[path][stub.end() :]
+        await workspace.sandbox.write(path, layout.encode(text))
+        return Outcome(f"Edited {path}.", overwrote={path: files[path]})
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Traces(Bounded):
     per_step: Count = 32  # How many traces a step trains on.
     # Keeps each trace's own system prompt, tools and results. Otherwise they become those of `rollout`.
     verbatim: bool = False
-    failed: bool = True  # Whether to take traces that are known to have failed. They hold faults that nothing blamed.
+    failed: bool = True  # Whether to take traces that are known to have failed. Their unverified edits are not trained.
     cut: bool = False  # Trains only the start of a trace that is longer than a row. Otherwise such a trace is refused.
 
 
@@ -58,6 +58,8 @@ class RunConfig(Bounded):
     checkpoint_every: Count = 20  # Steps between checkpoints. The last step has one too.
     eval_every: Natural = 0  # Held-out evaluations between the first and the last. 0 for none.
     stop_at: PositiveShare | None = None  # The run ends at the first evaluation that solves this share of the tasks.
+    # Above 0, it ends with the step in which training has sampled so many tokens, those of retries included.
+    sample_budget: Natural = 0
 
     revision: str | None = None  # Of the model.
     init_from: str | None = None  # A workdir of the same model, whose trained weights this run starts from.
@@ -80,6 +82,7 @@ class RunConfig(Bounded):
     demonstrations: Natural = 0  # More episodes a step, each of which follows the reference of a task.
     help_rate: Share = 0.5  # The share of groups that get retries and interleaved feedback, where those are on.
     retries: Count = 1  # Of one faulty step.
+    rewinds: Natural = 3  # How many of an episode's edits that only hindsight blames are retried, after its end.
     retry_temperature: NonNegative = 0.5  # Of an action that is sampled again with a hint.
     helper: Helper = field(default_factory=AtEachFault)  # When to step in, and which retry to accept.
 
@@ -130,9 +133,12 @@ class RunConfig(Bounded):
         """Whether an evaluation's summary ends the run."""
         return self.stop_at is not None and evaluation is not None and evaluation["pass_at_1"] >= self.stop_at
 
+    def is_spent(self, sampled_tokens: float) -> bool:
+        return 0 < self.sample_budget <= sampled_tokens
+
     @property
     def help(self) -> Help | None:
         if not (helps := self.credit.helps):
             return None
         retries = self.retries if "retry" in helps else 0
-        return Help(retries, self.retry_temperature, "interleave" in helps, self.credit.hints, self.helper)
+        return Help(retries, self.retry_temperature, "interleave" in helps, self.credit.hints, self.helper, self.rewinds)

@@ -1,15 +1,19 @@
-"""Measures, before a long run, whether a recipe has anything to learn from."""
+"""Measures, before a long run, whether a recipe has anything to learn from, and whether the model can use its hints."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Literal
 
 from tfrl.chat.hint import HintFormat
 from tfrl.chat.template import Chat
-from tfrl.episode import Episode, Feedback, Ids
+from tfrl.episode import Episode, Feedback, Group, Ids, Key
 from tfrl.errors import InputError
 from tfrl.learn.score import action_logprobs
+from tfrl.report.intervals import paired
+from tfrl.rollout.config import Help
+from tfrl.rollout.helpers.protocol import Attempt, Helper, Moment, ask
 from tfrl.run.config import RunConfig
 from tfrl.run.stop import Stop
 from tfrl.run.trainer.actor import Actor
@@ -18,6 +22,10 @@ from tfrl.run.trainer.setup import prepare
 from tfrl.sample.handover import hand_over, needs_copy, sampling_model
 
 _STEPS_SCORED = 64
+_STEPS_RETRIED = 150  # Enough to tell 8% from 1%.
+_MOST_BATCHES = 4
+
+_Place = tuple[Key, int, str]  # An episode's key, an action's index, and its text.
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,32 @@ class ProbeResult:
     failures_with_feedback: float | None  # The share of failed episodes with a fault named. None without a failure.
     hint_lift: float | None  # What a hint adds to the right action's log-probability. None where none is known.
     hinted_steps: int  # How many faulty steps `hint_lift` is the mean of.
+    retried_steps: int  # Faulty steps that were sampled again, once with their hint and once without.
+    mended_with_hint: float | None  # The share of them whose retry would be accepted.
+    mended_without_hint: float | None
+    # By the 95% interval of the difference. It is "no" where hints mend at most one step in twenty more.
+    uses_hints: Literal["yes", "no", "unclear"] | None
+
+
+@dataclass(frozen=True)
+class _Watching:
+    """A helper that notes what another would accept, and accepts nothing, so that each episode goes its own way."""
+
+    helper: Helper
+    seconds: float
+    mended: dict[_Place, bool]
+
+    def steps_in(self, faulty: Attempt, moment: Moment) -> bool:
+        return True
+
+    async def accepts(self, faulty: Attempt, retry: Attempt, moment: Moment) -> bool:
+        place = moment.key, faulty.step.index, faulty.step.action
+        self.mended[place] = await ask(self.helper.accepts, faulty, retry, moment, seconds=self.seconds)
+        return False
 
 
 def probe(config: RunConfig) -> ProbeResult:
-    """Runs the first step's groups, with feedback but no help, and trains nothing."""
+    """Plays the first steps' groups with feedback, and trains nothing. No retry takes a faulty step's place."""
     if config.hosts:
         raise InputError("probe runs on one host. Give --set=hosts=null")
     if not config.groups:
@@ -40,14 +70,20 @@ def probe(config: RunConfig) -> ProbeResult:
     model, weights = sampling_model(setup.model, 0), setup.initial_weights()
     if needs_copy(setup.model, weights):
         weights = hand_over(setup.model, weights, 0)
-    jobs = jobs_at(1, setup.trainable, dataclasses.replace(config, help_rate=0.0), setup.tasks.weights)
+    actor = Actor(setup, stop)
+
+    def play(step: int, help: Help) -> Sequence[Group]:
+        jobs = jobs_at(step, setup.trainable, config, setup.tasks.weights)
+        jobs = [job if job.demonstration else dataclasses.replace(job, help=help) for job in jobs]
+        return actor.collect(weights, 0, jobs).groups
+
     with stop.listening():
-        collected = Actor(setup, stop).collect(weights, 0, jobs)
+        played, retried = _retried(config, play)
     groups = [
         [pair for pair in zip(group.episodes, group.feedback, strict=True) if pair[0].ending != "broken"]
-        for group in collected.groups
+        for group in played
     ]
-    whole = [pair for group in groups for pair in group]
+    whole = [(episode, [piece for piece in said if not piece.attempt]) for group in groups for episode, said in group]
     explained = [any(piece.fault for piece in feedback) for episode, feedback in whole if not episode.solved]
 
     cases = [case for pair in whole for case in _right_actions(*pair, setup.chat, config.credit.hints)]
@@ -63,7 +99,34 @@ def probe(config: RunConfig) -> ProbeResult:
         failures_with_feedback=fmean(explained) if explained else None,
         hint_lift=fmean(scores[1::2]) - fmean(scores[::2]) if cases else None,
         hinted_steps=len(cases),
+        retried_steps=len(retried),
+        mended_with_hint=fmean(hinted for hinted, _ in retried) if retried else None,
+        mended_without_hint=fmean(bare for _, bare in retried) if retried else None,
+        uses_hints=_verdict(retried) if retried else None,
     )
+
+
+def _retried(
+    config: RunConfig, play: Callable[[int, Help], Sequence[Group]]
+) -> tuple[Sequence[Group], list[tuple[bool, bool]]]:
+    """The first step's groups, and for each faulty step whether a retry mended it with its hint, and without."""
+    hinted, bare = (_Watching(config.helper, config.rollout.wait_seconds, {}) for _ in range(2))
+    help = Help(1, config.retry_temperature, False, config.credit.hints, hinted, config.rewinds)
+    control = dataclasses.replace(help, hints=HintFormat((), ()), helper=bare)
+    first, pairs = play(1, help), list[tuple[bool, bool]]()
+    for step in range(1, _MOST_BATCHES + 1) if hinted.mended else ():
+        if step > 1:
+            play(step, help)
+        play(step, control)
+        pairs = [(mended, bare.mended[place]) for place, mended in hinted.mended.items() if place in bare.mended]
+        if len(pairs) >= _STEPS_RETRIED or _verdict(pairs) != "unclear":
+            break
+    return first, pairs
+
+
+def _verdict(pairs: Sequence[tuple[bool, bool]]) -> Literal["yes", "no", "unclear"]:
+    low, high = paired([hinted - bare for hinted, bare in pairs])
+    return "yes" if low > 0 else "no" if high <= 0.05 else "unclear"
 
 
 def _right_actions(
@@ -76,4 +139,4 @@ def _right_actions(
         if suggestion and step.span is not None:
             context = episode.context(step.span)
             ids, start = chat.aside(context, chat.written(suggestion))
-            yield context, chat.insert(context, hints.messages(faults)), ids[start:]
+            yield context, chat.insert(context, hints.messages(faults, step.action)), ids[start:]

@@ -91,19 +91,19 @@ collect gather select assess review inspect resolve refine arrange combine extra
 """
 
 
-def _share(items: list[str], part: Part) -> list[str]:
+def share(items: list[str], part: Part) -> list[str]:
     """Of each six items in turn, four go to training, and one to each of the other parts."""
     places = {"train": (0, 1, 3, 4), "validation": (2,), "heldout": (5,)}[part]
     return [item for index, item in enumerate(items) if index % 6 in places]
 
 
 def functions(part: Part) -> list[str]:
-    return _share(_FUNCTIONS.strip().splitlines(), part)
+    return share(_FUNCTIONS.strip().splitlines(), part)
 
 
 def nouns(part: Part) -> list[str]:
-    return _share(_NOUNS.split(), part)
+    return share(_NOUNS.split(), part)
 
 
 def verbs(part: Part) -> list[str]:
-    return _share(_VERBS.split(), part)
+    return share(_VERBS.split(), part)

@@ -5,14 +5,15 @@ This one suggests only what follows from the observations. Its texts say what we
 """
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from tfrl.episode import Call, Feedback
+from tfrl.episode import Call, CaseResult, Feedback, Step
 from tfrl.errors import InputError
 from tfrl.feedback.actions import BadCall, FailedEdit, Loop, MissingPath, Unparsed
 from tfrl.feedback.annotator import Annotator, Needs, View, When
-from tfrl.feedback.steps import tool
+from tfrl.feedback.steps import argument, tool
 from tfrl.testbed.program import RESULTS, Module
 from tfrl.testbed.tasks import Chain
 
@@ -65,7 +66,18 @@ class Mentor:
         return [Feedback(index, "mistake", text, "The reference differs.", suggestion=suggestion)]
 
 
-ANNOTATORS: tuple[Annotator, ...] = (Unparsed(), BadCall(), MissingPath(), FailedEdit(), Loop(), Mentor())
+OF_ACTIONS: tuple[Annotator, ...] = (Unparsed(), BadCall(), MissingPath(), FailedEdit(), Loop())
+ANNOTATORS = (*OF_ACTIONS, Mentor())
+
+
+def in_its_words(case: CaseResult, steps: Sequence[Step]) -> str:
+    """For `Diagnosis`, since the model knows no other sentences. It reads only the failure and the steps."""
+    if len(steps) > 1 and (steps[-2].changes or steps[-2].exit_status == 0):
+        return NO_NEED
+    written, (check, _, wanted) = argument(steps[-1], "new"), case.source.partition(" == ")
+    if check != "assert value" or written not in RESULTS:
+        return NO_EFFECT
+    return (TOO_SMALL if RESULTS[written] < int(wanted) else TOO_LARGE).format(written)
 
 
 class _Judge:

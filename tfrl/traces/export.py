@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfrl.episode import Feedback
+from tfrl.feedback.doubts import doubtful
 from tfrl.traces.masking import MASK
 from tfrl.traces.trace import Trace
 
@@ -13,8 +14,8 @@ FORMAT_VERSION = 1
 
 
 def own_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any]:
-    messages, places = _chat(trace, feedback)
-    unjudged, _ = _chat(trace, ())
+    messages, places = _chat(trace, _unfit(trace, feedback))
+    unjudged, _ = _chat(trace, set())
     return {
         "format_version": FORMAT_VERSION,
         "trace": trace.name,
@@ -32,16 +33,20 @@ def own_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any]:
 
 def chat_row(trace: Trace, feedback: Sequence[Feedback]) -> dict[str, Any] | None:
     """OpenAI's form for fine-tuning, with the trace's own tools. None where the assistant said nothing."""
-    messages, _ = _chat(trace, feedback)
+    messages, _ = _chat(trace, _unfit(trace, feedback))
     return {"messages": messages} if messages else None
 
 
-def _chat(trace: Trace, feedback: Sequence[Feedback]) -> tuple[list[dict[str, Any]], list[int]]:
+def _unfit(trace: Trace, feedback: Sequence[Feedback]) -> set[int]:
+    return {piece.step for piece in feedback if piece.fault} | doubtful(trace.steps, feedback, trace.recording.solved)
+
+
+def _chat(trace: Trace, unfit: set[int]) -> tuple[list[dict[str, Any]], list[int]]:
     """The messages up to the assistant's last, and each step's place among them.
 
-    An action has the weight 0 if it is faulty, if masking has changed it, or if its own file excludes it.
+    An action has the weight 0 if it is `unfit`, if masking has changed it, or if its own file excludes it.
     """
-    recording, faulty = trace.recording, {piece.step for piece in feedback if piece.fault}
+    recording = trace.recording
     talk: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
     for number, (place, role, text) in enumerate(recording.talk):
         weight = {"weight": int(MASK not in text and number not in recording.excluded)} if role == "assistant" else {}
@@ -50,7 +55,7 @@ def _chat(trace: Trace, feedback: Sequence[Feedback]) -> tuple[list[dict[str, An
     messages += talk[0] or [{"role": "user", "content": recording.prompt}] * bool(recording.prompt)
     places = []
     for index, (exchange, step) in enumerate(zip(recording.exchanges, trace.steps, strict=True)):
-        trained = index not in faulty and MASK not in step.action and not exchange.excluded
+        trained = index not in unfit and MASK not in step.action and not exchange.excluded
         reply = {"role": "assistant", "content": exchange.said, "weight": int(trained)}
         result = {"role": "user", "content": exchange.result or ""}
         if exchange.native:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from tfrl.credit.loss import LossName
 from tfrl.credit.trajectory import Target, Trajectory
+from tfrl.episode import Message, Step
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,16 @@ class Follow:
             if turn.probability > self.mastered:
                 trajectory.counts["skipped_mastered"] += 1
                 continue
-            first = (turn.step.index, 0)
-            faults = [note for note in trajectory.feedback if note.fault and (note.step, note.attempt) == first]
-            context = trajectory.chat.insert(turn.context, trajectory.hints.messages(faults))
+            context = trajectory.chat.insert(turn.context, _hint(turn.step, trajectory))
             yield Target(turn, self.weight, (context, turn.span.ids))
+
+
+def _hint(retry: Step, trajectory: Trajectory) -> tuple[Message, ...]:
+    """That of the latest faulty edit among the earlier attempts, or else of the first attempt."""
+    episode = trajectory.episode
+    earlier = (each for each in (*episode.steps, *episode.rejected) if each.index == retry.index and each != retry)
+    for step in sorted(earlier, key=lambda each: -each.attempt):
+        about = (note for note in trajectory.feedback if (note.step, note.attempt) == (step.index, step.attempt))
+        if (faults := [note for note in about if note.fault]) and (step.changes or not step.attempt):
+            return trajectory.hints.messages(faults, step.action)
+    return ()

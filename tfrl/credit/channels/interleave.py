@@ -1,4 +1,4 @@
-"""Trains the model to predict the feedback that follows a faulty step's observation."""
+"""Trains the model to predict feedback, after the observation that showed the fault."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,11 +20,14 @@ class Interleave:
     def targets(self, trajectory: Trajectory) -> Iterator[Target]:
         """Feedback that the episode saw merges with its path. Any other is a branch that no action sees."""
         chat = trajectory.chat
-        for turn in (turn for turn in trajectory.turns if turn.faults):
+        for turn in trajectory.turns:
+            faults = [piece for piece in trajectory.feedback if piece.fault and piece.is_said_after(turn.step)]
+            if not faults:
+                continue
             observation = Message("user" if turn.step.summary else trajectory.observation_role, turn.step.observation)
             context, begun = chat.at_prompt(turn.context)
             after = chat.extend(context, begun + turn.span.ids, [observation])
             for privileged in (False, True):
-                if chosen := [fault for fault in turn.faults if fault.privileged == privileged]:
+                if chosen := [fault for fault in faults if fault.privileged == privileged]:
                     ids, start = chat.aside(after, trajectory.hints.aside(chosen))
                     yield Target(turn, self.weight, (ids[:start], ids[start:]))

@@ -17,7 +17,7 @@ class HintedSelf:
         if not turn.faults:
             return turn.context
         context, begun = trajectory.chat.at_prompt(turn.context)
-        return trajectory.chat.insert(context, trajectory.hints.messages(turn.faults)) + begun
+        return trajectory.chat.insert(context, trajectory.hints.messages(turn.faults, turn.step.action)) + begun
 
     def update(self, teacher: Array, student: Array, training_step: Array) -> Array:
         return self.rate * student + (1.0 - self.rate) * teacher if self.rate else teacher

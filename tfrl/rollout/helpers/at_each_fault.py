@@ -1,8 +1,15 @@
 """The default helper."""
 
+import itertools
+import re
 from dataclasses import dataclass
 
+from tfrl.episode import Step
 from tfrl.feedback import summaries
+from tfrl.feedback.annotator import View
+from tfrl.feedback.blame import edits_since
+from tfrl.feedback.runs import has_passed
+from tfrl.feedback.steps import command, runs_tests, tool
 from tfrl.rollout.helpers.protocol import Attempt, Moment
 
 
@@ -25,7 +32,24 @@ class AtEachFault:
             return False
         if suggestions := [piece.suggestion for piece in faulty.faults if piece.suggestion]:
             return after.call in map(moment.view.parse, suggestions)
-        if before.call is None or before.status == "unknown_tool":
-            return True  # The fault lay in the action's form.
+        if runs_tests(after) and not runs_tests(before):
+            return _is_due(faulty, moment.view)
+        if tool(after) == "submit" and has_passed(moment.view.steps) and edits_since(moment.view, -1):
+            return True
+        if before.call is None or before.status == "unknown_tool":  # The fault lay in the action's form.
+            return bool(after.changes) or not command(after) or _touches_workspace(after, moment.view)
         meant_a_change = bool(before.changes) or before.status == "edit_failed"
         return after.call.tool == before.call.tool and bool(after.changes) == meant_a_change
+
+
+def _is_due(faulty: Attempt, view: View) -> bool:
+    """Whether a run of the tests is a better move. In place of an edit, it is only where an earlier one is untested."""
+    since = list(itertools.takewhile(lambda step: not runs_tests(step), reversed(view.steps)))
+    is_first = len(since) == len(view.steps)
+    return any(step.changes for step in since) or (is_first and not faulty.step.changes)
+
+
+def _touches_workspace(step: Step, view: View) -> bool:
+    """Almost any word starts a command that runs, so one counts only if it names or lists a file."""
+    words = set(re.findall(r"[\w.-]+", f"{command(step)} {step.observation}"))
+    return view.task is None or any(words.intersection(path.split("/")) for path in view.files_after(step.index))

@@ -28,10 +28,11 @@ class Moment:
     view: View  # The episode before the action. For a summary, the whole episode.
     training_step: int  # From 1.
     random: Random  # Seeded for this action, so that a run stays repeatable.
+    key: Key = ()  # The episode's: the seed, the training step, the group and the member.
 
     @classmethod
     def of(cls, view: View, key: Key, index: int) -> "Moment":
-        return cls(view, key[1], Random(f"help {key} {index}"))
+        return cls(view, key[1], Random(f"help {key} {index}"), key)
 
 
 class Helper(Protocol):

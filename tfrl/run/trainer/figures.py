@@ -75,6 +75,7 @@ def tally(
         "batch_episodes": len(collected.episodes),
         "broken": len(collected.episodes) - len(whole),
         "lost": collected.lost,
+        "sampled_tokens": sum(step.tokens for step in actions),
         "retries": len(actions) - len(first_attempts),
         "retries_accepted": sum(step.attempt > 0 for each in whole for step in (*each.steps, *each.revised)),
         "summaries": sum(step.summary for step in first_attempts),

@@ -24,13 +24,16 @@ class Heldout:
         self._workdir, self._actor, self._journal, self._team = workdir, actor, journal, team
 
     def is_reached(self) -> bool:
-        """Whether the newest step's evaluation ends the run."""
-        return bool(self._config.stop_at) and self._config.is_reached(self._newest())
+        """Whether the newest step ends the run, by its evaluation or by the tokens sampled."""
+        return self._is_spent() or (bool(self._config.stop_at) and self._config.is_reached(self._newest()))
+
+    def _is_spent(self) -> bool:
+        return self._config.is_spent(self._journal.ledger.sampled_tokens)
 
     def evaluate_if_due(self, learner: Learner, progress: Progress) -> None:
         workdir, journal, team = self._workdir, self._journal, self._team
         step, every = journal.step, self._config.eval_every
-        due = step in (0, self._config.steps) or (every and step % every == 0)
+        due = step in (0, self._config.steps) or (every and step % every == 0) or self._is_spent()
         if not due or not self._tasks or not (actor := self._actor) or self._newest():
             return
         tasks, invalid = self._valid(actor)

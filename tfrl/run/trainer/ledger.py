@@ -22,6 +22,7 @@ class Ledger:
     endings: dict[str, int] = field(default_factory=dict)  # Of the episodes that the policy played.
     invalid: dict[str, str] = field(default_factory=dict)  # Why each training task was set aside, by id.
     plan: Plan = field(default_factory=Plan)
+    sampled_tokens: int = 0
 
     @classmethod
     def from_json(cls, text: str) -> "Ledger":
@@ -31,6 +32,7 @@ class Ledger:
         return json.dumps(dataclasses.asdict(self))
 
     def count(self, metrics: Mapping[str, float]) -> None:
+        self.sampled_tokens += int(metrics["sampled_tokens"])
         for name, value in metrics.items():
             if (ending := name.removeprefix(ENDINGS)) != name:
                 self.endings[ending] = self.endings.get(ending, 0) + int(value)

@@ -16,6 +16,7 @@ from tfrl.chat.wire import WireMessage, opened
 from tfrl.episode import Episode, Feedback, Group, Step
 from tfrl.errors import InputError
 from tfrl.feedback.annotator import View
+from tfrl.feedback.doubts import doubtful
 from tfrl.feedback.steps import misfit, tool
 from tfrl.rollout.config import RolloutConfig
 from tfrl.rollout.execute import shorten
@@ -91,6 +92,7 @@ class TraceSet:
             episode, feedback = imported(episode, chat, self._rollout, limit), note.feedback
         # These stay in the context, and are not trained.
         excluded = {index for index, place in enumerate(places) if place in note.excluded}
+        excluded |= doubtful(episode.steps, feedback, note.solved)
         steps = (
             dataclasses.replace(step, span=None)
             if self._is_foreign(step) or MASK in step.action or step.index in excluded

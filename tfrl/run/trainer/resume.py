@@ -16,6 +16,7 @@ from tfrl.run.pins import OwnCode, changed_pins, project_pins
 from tfrl.run.preflight import load_tasks, rule_of, trained_of
 from tfrl.run.trained_with import opening_of
 from tfrl.run.trainer.offline import TraceSet
+from tfrl.run.trainer.ledger import Ledger
 from tfrl.run.trainer.setup import Setup
 from tfrl.run.trainer.team import Team
 from tfrl.tasks.files import digest
@@ -31,6 +32,7 @@ _EXECUTION = (
     "checkpoint_every",
     "eval_every",
     "stop_at",
+    "sample_budget",
     "keep_checkpoints",
     "keep_episode_steps",
     "trackers",
@@ -75,7 +77,9 @@ def is_finished(workdir: Workdir, config: RunConfig) -> bool:
         check_config(workdir, config)
         step = Checkpoints(workdir.checkpoints).latest_step()
         last = None if step is None else workdir.evaluation(step)
-        if not (config.is_reached(last) or (step == config.steps and (last or not workdir.evaluation(0)))):
+        sampled = Ledger.from_json(step and Checkpoints(workdir.checkpoints).ledger(step) or "{}").sampled_tokens
+        is_over = step == config.steps or config.is_spent(sampled)
+        if not (config.is_reached(last) or (is_over and (last or not workdir.evaluation(0)))):
             return False
         split = load_tasks(config, rule_of(workdir), trained_of(workdir))
         traces = TraceSet(config.traces, config.rollout, split) if config.traces else None
