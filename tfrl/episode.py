@@ -173,6 +173,11 @@ class Episode:
         """Its steps but for the summaries."""
         return sum(not step.summary for step in self.steps)
 
+    @property
+    def unaided_steps(self) -> int:
+        """How many it has up to the first that was retried or followed by feedback, with that one."""
+        return next((step.index + 1 for step in self.steps if step.attempt or step.advice), len(self.steps))
+
     def context(self, span: int) -> Ids:
         """The ids that come before a span."""
         pieces = []

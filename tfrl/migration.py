@@ -17,7 +17,7 @@ from tfrl.errors import InputError
 
 _Config = TypeVar("_Config")
 
-CONFIG_VERSION = 4
+CONFIG_VERSION = 5
 _RUN = "run"  # The top level of a `RunConfig`. Other paths hold for any config that has their section.
 _BEFORE: dict[int, dict[str, Any]] = {
     2: {
@@ -46,7 +46,17 @@ _BEFORE: dict[int, dict[str, Any]] = {
         "sampler.paged_kernel": False,
     },
     4: {"run.precision": "float32"},
+    5: {
+        "run.rewinds": 0,
+        "run.sample_budget": 0,
+        "rollout.examples": [],
+        "credit.fade": 0.0,
+        "credit.unblamed": 0.0,
+        "traces.failed": False,  # In the recipe `offline`.
+    },
 }
+# By version, the annotators that joined the built-in ones. A user's recipe may have added its own to those.
+_NEW_ANNOTATORS = {5: "tfrl.feedback.diagnosis:Diagnosis"}
 
 
 def version_of(record: Mapping[str, Any], where: str | Path) -> int:
@@ -77,6 +87,10 @@ def as_begun(config: _Config, stored: Mapping[str, Any], version: int) -> _Confi
             default = configs.default_of(type(section), name)
             if getattr(section, name) == default != old:
                 kept.append(f"{'.'.join((*parents, name))}={old if isinstance(old, str) else json.dumps(old)}")
+    new = {name for since, name in _NEW_ANNOTATORS.items() if since > version}
+    if new and "feedback" in stored and (feedback := getattr(config, "feedback", None)):
+        old = tuple(each for each in feedback.annotators if f"{type(each).__module__}:{type(each).__name__}" not in new)
+        config = dataclasses.replace(config, feedback=dataclasses.replace(feedback, annotators=old))  # type: ignore[type-var]
     return configs.override(config, kept)
 
 

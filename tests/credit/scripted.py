@@ -1,7 +1,7 @@
 """Episodes written by hand, with spans and feedback as a rollout records them."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -64,10 +64,11 @@ def play(chat, turns, reward=0.0, prompt="fix", logprobs=made_up_logprobs, endin
         if turn.retry:
             rejected.append(step)
             step = act(index, turn, turn.retry, 2 if turn.failed_retry else 1, turn.retry_notes)
-        steps.append(step)
         messages = [Message("user", turn.observation)]
         if turn.interleaved:
             messages.append(HINTS.aside([note(index, 0, "fault")]))
+            step = replace(step, advice=messages[-1].content)
+        steps.append(step)
         helped |= bool(turn.retry or turn.interleaved)
         ids = spans[step.span].ids
         if turn.summary:

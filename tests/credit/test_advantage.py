@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from tfrl.credit.advantage import assign
 from tfrl.credit.config import CreditConfig
-from tfrl.episode import Episode
+from tfrl.episode import Episode, Step
 
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 reward = st.integers(0, 10).map(lambda tenths: tenths / 10)
@@ -85,3 +87,12 @@ def test_no_episode_is_reinforced_more_than_its_group_without_help(group, scale)
     rewards, helped = zip(*group, strict=True)
     plain = advantages(rewards, [False] * len(rewards), scale=scale)
     assert (advantages(rewards, helped, scale=scale) <= np.maximum(plain, 0)).all()
+
+
+def test_after_interleaved_feedback_recovering_is_better_than_not():
+    steps = (Step(0, "a", None, ""), Step(1, "b", None, "", advice="No."), Step(2, "c", None, ""))
+    plain = tuple(replace(step, advice="") for step in steps)
+    episodes = [Episode("t", "", steps, reward=reward, helped=True) for reward in (1.0, 0.0)]
+    recovered, failed, alone = assign([*episodes, Episode("t", "", plain, reward=1.0)], [{}] * 3, CreditConfig())
+    assert (recovered.steps.tolist(), failed.steps.tolist()) == ([0, 0, 0.5], [0, 0, -0.5])
+    assert recovered.outcome == failed.outcome < 0 < alone.outcome and not alone.steps.any()

@@ -9,7 +9,7 @@ from tests.credit.scripted import HINTS, Turn, action_ids, group, note, play, re
 from tfrl.chat.hint import HintFormat
 from tfrl.credit.batch import make_batch
 from tfrl.credit.config import BatchShape, CreditConfig
-from tfrl.episode import Message
+from tfrl.episode import Change, Message
 from tfrl.errors import InputError
 
 SHAPE = BatchShape(256)
@@ -34,7 +34,7 @@ def tokens_of(*weighted):
 
 def test_every_sampled_token_carries_the_advantage_across_turns_and_summaries(chat):
     won = play(chat, [Turn("read"), Turn("edit", summary="short"), Turn("submit")], 1)
-    lost = play(chat, [Turn("read"), Turn("x", notes=FAULT, interleaved=True), Turn("test")], 0)
+    lost = play(chat, [Turn("read"), Turn("x", notes=FAULT), Turn("test")], 0)
     expected = [(e, step, advantage) for (e, _), advantage in ((won, 0.5), (lost, -0.5)) for step in e.steps]
     assert trained(chat, [group(won, lost)], CreditConfig(), "policy") == tokens_of(*expected)
 
@@ -252,3 +252,34 @@ def test_mastered_actions_leave_follow_and_verified_and_nothing_else(chat, proba
     for term in every.active:
         assert (expected := trained(chat, groups, every, term))
         assert trained(chat, groups, fewer, term) == ([] if skipped and term in ("follow", "verified") else expected)
+
+
+def test_fade_trains_what_followed_feedback_as_if_there_had_been_none(chat):
+    turns = [Turn("read"), Turn("x", notes=FAULT), Turn("test"), Turn("y", notes=FAULT), Turn("submit")]
+    advised = play(chat, [replace(turn, interleaved=bool(turn.notes)) for turn in turns])
+    plain, _ = play(chat, turns)
+    expected = tokens_of((plain, plain.steps[2], 0.5), (plain, plain.steps[4], 0.5))
+    assert trained(chat, [group(advised)], CreditConfig(fade=0.5), "fade") == expected
+
+
+def test_unblamed_leaves_out_faults_and_retries(chat):
+    episode, _ = played = play(chat, [Turn("read"), Turn("x", notes=FAULT), Turn("y", notes=FAULT, retry="edit")])
+    assert trained(chat, [group(played)], CreditConfig(unblamed=1.0), "unblamed") == tokens_of(
+        (episode, episode.steps[0], 1.0)
+    )
+
+
+def test_blame_in_hindsight_is_predicted_after_the_step_that_showed_it(chat):
+    episode, (piece,) = play(chat, [Turn("x", notes=FAULT), Turn("test", "failed"), Turn("submit")])
+    late = (episode, (replace(piece, shown_by=(1, 0)),))
+    first_context, *_ = min(trained(chat, [group(late)], CreditConfig(interleave=1.0), "interleave"))
+    assert "failed" in chat.decode(first_context) and "submit" not in chat.decode(first_context)
+
+
+def test_a_rewound_retry_follows_the_hint_that_it_was_sampled_with(chat):
+    episode, feedback = play(chat, [Turn("x", notes=FAULT, failed_retry="y", retry="edit")])
+    failed, first = episode.rejected
+    edited = replace(failed, changes=(Change("a.py", "", "y"),))
+    rewound = replace(episode, steps=(first,), rejected=(edited,), revised=episode.steps, helped=False)
+    credit = CreditConfig(follow=1.0, hints=HintFormat(turns=("After {action}!",)))
+    assert "After y!" in chat.decode(min(trained(chat, [group((rewound, feedback))], credit, "follow"))[0])

@@ -4,13 +4,14 @@ import json
 import pkgutil
 import shutil
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from tests.chat_server import ChatServer, completion, in_turn
 from tfrl.errors import InputError
+from tfrl.feedback.annotator import AfterEachStep
 from tfrl.migration import CONFIG_VERSION, as_begun, migrated
 from tfrl.recipes.builtin import smoke
 from tfrl.recipes.load import load_recipe
@@ -126,3 +127,16 @@ def test_generations_may_resume():
 def test_a_config_from_a_later_tfrl_is_refused(tmp_path):
     with pytest.raises(InputError, match="Upgrade tfrl"):
         begun(tmp_path, {"config_version": CONFIG_VERSION + 1}).read_config()
+
+
+@dataclass(frozen=True)
+class Silent(AfterEachStep):
+    async def annotate(self, view):
+        return []
+
+
+def test_a_recipe_that_adds_to_the_built_in_annotators_may_resume(tmp_path):
+    stored, config = json.loads(json.dumps(RECIPES["smoke"]["config"])), smoke()
+    stored["feedback"]["annotators"].append({"type": f"{__name__}:Silent"})
+    config = replace(config, feedback=replace(config.feedback, annotators=(*config.feedback.annotators, Silent())))
+    assert changed_fields(migrated(stored, 1), as_begun(config, stored, 1), ["trackers"]) == []

@@ -32,6 +32,9 @@ def assign(
 
     The negative advantage of another can move toward zero, since one more of its group now counts as failed.
     With `scale_advantage`, the first promise and the cap hold, but not the second.
+
+    All that is of the steps up to the first help. Those after interleaved feedback are compared among the episodes that
+    got some, so that recovering is better than not recovering.
     """
     if not episodes:
         return []
@@ -42,7 +45,19 @@ def assign(
     if not any(rewards.helped):
         return actual
     counted = _estimate(config.estimator, _as_failed(rewards, config.failed_reward))
-    return list(map(_capped, counted, actual, episodes, rewards.helped))
+    capped = list(map(_capped, counted, actual, episodes, rewards.helped))
+    advised = [member for member, each in enumerate(episodes) if _is_only_advised(each)]
+    if len(advised) > 1:
+        among = _rewards([episodes[at] for at in advised], [scores[at] for at in advised], config, training_step)
+        recoveries = _estimate(config.estimator, replace(among, helped=[False] * len(advised)))
+        for member, recovery in zip(advised, recoveries, strict=True):
+            after = episodes[member].unaided_steps
+            capped[member].steps[after:] = config.outcome * recovery.outcome + recovery.steps[after:]
+    return capped
+
+
+def _is_only_advised(episode: Episode) -> bool:
+    return any(step.advice for step in episode.steps) and not any(step.attempt for step in episode.steps)
 
 
 def _as_failed(rewards: Rewards, failed_reward: float) -> Rewards:
@@ -58,9 +73,9 @@ def _as_failed(rewards: Rewards, failed_reward: float) -> Rewards:
 
 
 def _capped(counted: Advantage, actual: Advantage, episode: Episode, helped: bool) -> Advantage:
-    """A helped episode is never reinforced, nor is it blamed for what follows its first accepted retry."""
+    """A helped episode is not reinforced for what led to its first help, nor blamed for what follows that."""
     steps = np.minimum(counted.steps, 0.0 if helped else np.maximum(0.0, actual.steps))
-    steps[next((step.index + 1 for step in episode.steps if step.attempt), len(steps)) :] = 0.0
+    steps[episode.unaided_steps :] = 0.0
     return Advantage(min(counted.outcome, 0.0 if helped else max(0.0, actual.outcome)), steps, counted.returns)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import get_args
 
 from tfrl.bounds import Bounded, Count, Finite, Natural, NonNegative, PositiveShare, Share
@@ -41,7 +41,6 @@ class CreditConfig(Bounded):
     outcome: NonNegative = 1.0  # Policy gradient on the episode's advantage.
     reference_kl: NonNegative = 0.0  # KL to the initial weights, on sampled actions.
     interleave: NonNegative = 0.0  # Cross-entropy on the feedback that follows a faulty step's observation.
-    fade: NonNegative = 0.0  # Cross-entropy on the unblamed steps after such feedback, in the context without it.
     step_penalty: NonNegative = 0.0  # Subtracted from the advantage of a faulty step.
     step_bonus: NonNegative = 0.0  # Added to the advantage of a step verified as progress.
     distill: NonNegative = 0.0  # KL to a teacher that sees the hint, on faulty steps.
@@ -54,7 +53,6 @@ class CreditConfig(Bounded):
     mastered: PositiveShare = 1.0
     corrections: NonNegative = 0.0  # Cross-entropy on the action that feedback suggests, in place of the faulty one.
     blameless: NonNegative = 0.0  # Cross-entropy on the steps of traces that no feedback faults.
-    unblamed: NonNegative = 0.0  # The same on sampled steps. It anchors retries where nothing can verify a step.
     distill_steps: Count = 3  # How many of an episode's faulty actions are distilled, from the first on.
     scale_advantage: bool = False  # Divide by the group's deviation, or with `value` by the batch's.
     failed_reward: Finite = 0.0  # What a helped episode counts as: the lowest reward that a task gives.
@@ -77,6 +75,12 @@ class CreditConfig(Bounded):
     process_model: NonNegative = 0.0  # A reward at each step: a learned chance that the annotators call it progress.
     discount: Share = 1.0  # What a step's reward is worth one step earlier. With `value`, the outcome's too.
     gae_lambda: Share = 0.95  # With `value`: 0 trusts the value head, and 1 the rewards alone.
+
+    _: KW_ONLY
+    # Cross-entropy on the unblamed steps after interleaved feedback, in the context without it.
+    fade: NonNegative = 0.0
+    # Cross-entropy on sampled steps that no feedback faults. It anchors retries where nothing can verify a step.
+    unblamed: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

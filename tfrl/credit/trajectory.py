@@ -22,7 +22,7 @@ class Turn:
     context: Ids  # Without any hint, for a retry too.
     span: Span  # Its `ids` are the action's.
     feedback: Sequence[Feedback]  # On this very attempt.
-    advantage: float  # Its share of the outcome's: all up to the action that the first accepted retry replaced.
+    advantage: float  # Its share of the outcome's: all up to the first action that was replaced or drew feedback.
 
     @property
     def faults(self) -> list[Feedback]:
@@ -70,12 +70,12 @@ class Trajectory:
 
 
 def turns_of(episode: Episode, feedback: Sequence[Feedback], outcome: float) -> Iterator[Turn]:
-    first_retry = next((step.index for step in episode.steps if step.attempt), math.inf)
+    unaided = episode.unaided_steps
     said: defaultdict[tuple[int, int], list[Feedback]] = defaultdict(list)
     for note in feedback:
         said[note.step, note.attempt].append(note)
     steps = [*episode.steps, *episode.revised, *(step for step in episode.rejected if not step.attempt)]
     for step in sorted(steps, key=lambda step: (step.index, step.attempt)):
         if step.span is not None and (span := episode.spans[step.span]).ids:
-            share = outcome if step.index <= first_retry and not step.attempt else 0.0
+            share = outcome if step.index < unaided and not step.attempt else 0.0
             yield Turn(step, episode.context(step.span), span, said[step.index, step.attempt], share)

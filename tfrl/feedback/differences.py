@@ -16,7 +16,7 @@ _CASES = {"upper": str.upper, "lower": str.lower, "title": str.title}
 
 def difference(expected: str, actual: str) -> str:
     """Of two reprs, as a sentence. Empty where they are no literals, or have no relation that has a name here."""
-    if max(len(expected), len(actual)) > _LONGEST:
+    if max(len(expected), len(actual)) > _LONGEST or "..." in expected + actual:  # pytest cuts a long repr so.
         return ""
     try:
         return next(_differences(ast.literal_eval(expected), ast.literal_eval(actual)), "")

@@ -97,6 +97,8 @@ class Reviewer:
         self.errors: list[str] = []  # The annotator of each call that failed.
         self.overflows = 0  # How often a hint did not fit the context. Its pieces are kept.
         self._by_tests: set[Feedback] = set()  # What `Progress` said.
+        named = zip(config.names, config.annotators, strict=True)
+        self._diagnosing = {name for name, annotator in named if isinstance(annotator, Diagnosis)}
 
     async def after_step(self, view: View, confirm: Confirm | None = None) -> Review:
         """Called once for each attempt at a step, which is the last of `view.steps`.
@@ -177,7 +179,9 @@ class Reviewer:
         # Faults go first: a step with a fault is not verified as progress.
         for piece in sorted(pieces, key=lambda piece: not piece.fault):
             praise = outweighed(self._config.gate, piece, self.kept)
-            reason = objection(self._config.gate, piece, view, [other for other in self.kept if other not in praise])
+            # A diagnosis quotes only the visible tests' results, and the hidden tests must not decide which are given.
+            seen = public if piece.annotator in self._diagnosing else view
+            reason = objection(self._config.gate, piece, seen, [other for other in self.kept if other not in praise])
             if reason is None:
                 self._withdraw(praise, "contradictory")
                 self.kept.append(piece)

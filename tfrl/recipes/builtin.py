@@ -86,7 +86,7 @@ def offline() -> RunConfig:
     """Trains on annotated traces in their own words, and needs no sandbox."""
     return RunConfig(
         model=SMALL,
-        traces=Traces(per_step=8, verbatim=True, failed=False),
+        traces=Traces(per_step=8, verbatim=True),
         groups=0,
         credit=CreditConfig(outcome=0.0, blameless=1.0, corrections=1.0),
         batch=_LONG_ROWS,

@@ -44,8 +44,6 @@ class Compaction(Bounded):
 @dataclass(frozen=True)
 class RolloutConfig(Bounded):
     system: str = "You are a coding agent. Do the task with the tools, then submit."  # The system prompt.
-    # Worked exchanges between the system prompt and the task. Each is one or more turns of the user's, then the reply.
-    examples: tuple[tuple[str, ...], ...] = ()
     syntax: SyntaxName = "bash"  # How the policy writes a call of a tool.
     # Whether the model may think before it acts, and if so whether that stays in later contexts.
     thinking: Literal["off", "kept", "stripped"] = "off"
@@ -62,6 +60,8 @@ class RolloutConfig(Bounded):
     # held against the agent unless the failure holds. A tool opts out with `replayable = False`.
     replays: Natural = 3
     compaction: Compaction = field(default_factory=Compaction)
+    # Worked exchanges between the system prompt and the task. Each is one or more turns of the user's, then the reply.
+    examples: tuple[tuple[str, ...], ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

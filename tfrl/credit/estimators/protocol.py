@@ -25,7 +25,7 @@ class Rewards:
 class Advantage:
     """Of one episode."""
 
-    outcome: float  # What its actions share, up to its first accepted retry.
+    outcome: float  # What its actions share, up to its first help.
     steps: np.ndarray  # What each step gets besides, which `credit.outcome` does not scale.
     returns: np.ndarray | None = None  # The value head's targets.
 
