@@ -2,19 +2,20 @@
 
     .venv/bin/python -m experiments.study.teaching
 
-It resumes, and each run has one core to itself. The parts `tuning` and `diagnosis_tuning` use the validation tasks.
+It resumes, and each run has one core to itself.
 """
 
 import random
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from absl import app, flags
 
+from experiments.pages import publish, table
 from experiments.results_file import Results, results_of
 from experiments.study.runner import run_missing
-from experiments.study.sweeps import SEEDS, TARGET, TUNING_SEED, Conditions
+from experiments.study.sweeps import RATES, SEEDS, TARGET, TUNING_SEED, Conditions
 from tfrl.episode import CaseResult, Step
 from tfrl.feedback.differences import difference
 from tfrl.sweep.points import Point
@@ -23,11 +24,9 @@ from tfrl.tasks.conventions import Conventions
 _RUNS = flags.DEFINE_string("runs", "runs/teaching", "The folder of the workdirs.")
 _ONLY = flags.DEFINE_string("only", "", "A regular expression. Runs whose names do not match it are left out.")
 
-_VALIDATION = {"tasks.evaluate_on": "validation"}
-
 
 def of_another_task(case: CaseResult, steps: Sequence[Step]) -> str:
-    """The diagnosis that a training task drawn at random gets, where its docstring's expression is returned as it is."""
+    """That of a training task drawn at random, where its docstring's expression is returned as it is."""
     task, _ = Conventions(plain=0.0).solved("train", -1, random.Random(case.source + steps[-1].action).getrandbits(32))
     expression, scope = task.prompt.partition('"""Return ')[2].partition('."""')[0], dict[str, Any]()
     exec(task.files["kinds.py"] + task.prompt.removesuffix("...") + f"return {expression}", scope)
@@ -44,7 +43,58 @@ _DIAGNOSIS: Conditions = {
 }
 
 
+_SHORT = {"horizon": 12, "stop_at": TARGET}
+_GRPO = _SHORT | {"recipe": "testbed_outcome_only", "steps": 48, "eval_every": 16}
+_UNADVISED = _SHORT | {"recipe": "testbed_interleaved", "credit.interleave": 0.0, "credit.fade": 0.0}
+_LONG = {"recipe": "testbed_diagnosis", "stop_at": TARGET}
+_CHANNELS: Conditions = {
+    "Distillation": _SHORT | {"recipe": "testbed_distill"},
+    "Without it: GRPO": _GRPO,
+    "Interleaving": _SHORT | {"recipe": "testbed_interleaved"},
+    "Without it: verified steps and the KL": _UNADVISED,
+    "Diagnosis without a reference, 30 steps": _LONG,
+}
+
+
 def named_points() -> Iterator[tuple[str, Point]]:
-    for seed in SEEDS:
-        for label, condition in _DIAGNOSIS.items():
-            yield f"diagnosis/{label}/{seed}", condition | {"seed": seed}
+    for rate in RATES:
+        point = _GRPO | {"learn.learning_rate": rate, "tasks.evaluate_on": "validation", "seed": TUNING_SEED}
+        yield f"tuning/GRPO at {rate:g}/{TUNING_SEED}", point
+    for part, conditions in (("channels", _CHANNELS), ("diagnosis", _DIAGNOSIS)):
+        for label, condition in conditions.items():
+            yield from ((f"{part}/{label}/{seed}", condition | {"seed": seed}) for seed in SEEDS)
+
+
+def _tables(runs: Mapping[str, Any]) -> dict[str, str]:
+    def of(part: str, conditions: Conditions) -> Iterator[tuple[str, list[Any]]]:
+        for label in conditions:
+            if found := [runs[name] for seed in SEEDS if (name := f"{part}/{label}/{seed}") in runs]:
+                yield label, found
+
+    def each(form: Callable[[Any], str], found: Sequence[Any]) -> str:
+        return ", ".join(map(form, found))
+
+    def episodes(run: Any) -> str:
+        return str(run["episodes"]) if run["reached"] else f"{run['curve'][-1][1]:.0%} at {run['episodes']}"
+
+    columns: list[Callable[[Any], str]] = [
+        lambda run: f"{run['curve'][0][1]:.0%}",
+        lambda run: f"{run['curve'][-1][1]:.0%}",
+        lambda run: f"{run['sampled'] / 1000:.1f}",
+    ]
+    real = ([label, *(each(form, found) for form in columns)] for label, found in of("diagnosis", _DIAGNOSIS))
+    small = ([label, each(episodes, found)] for label, found in of("channels", _CHANNELS))
+    return {
+        "diagnosis": table(("Hint", "Before", "After", "Sampled tokens, thousands"), real),
+        "teaching": table(("Trained by", "Episodes to 80%"), small),
+    }
+
+
+def main(_: Sequence[str]) -> None:
+    results = Results(results_of(__file__))
+    run_missing({name: point for name, point in named_points() if re.search(_ONLY.value, name)}, results, _RUNS.value)
+    publish(_tables(results.values["runs"]))
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -55,7 +55,11 @@ def test_an_untested_edit_is_retried_from_its_own_workspace_and_context(sandboxe
     policy = Retrying("read calc.py", WRONG, "write notes.txt done", retries={1: ["edit calc.py - //", FIX]})
     episode, feedback = helped(sandboxes, task, policy, REWIND)
     first, failed, accepted = episode.steps[1], *episode.rejected, *episode.revised
-    assert [(piece.step, piece.attempt, piece.fault) for piece in feedback] == [(1, 0, True), (1, 1, True), (1, 2, False)]
+    assert [(piece.step, piece.attempt, piece.fault) for piece in feedback] == [
+        (1, 0, True),
+        (1, 1, True),
+        (1, 2, False),
+    ]
     assert not any(piece.privileged for piece in feedback)
     assert (failed.attempt, accepted.action, accepted.changes[0].before) == (1, FIX, first.changes[0].before)
     assert episode.context(accepted.span) == episode.context(first.span)

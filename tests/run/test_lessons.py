@@ -10,7 +10,7 @@ from tests.chat_server import ChatServer, completion, turn_of
 from tests.run.test_evaluate import LINE, command, flags, prompt_of  # noqa: F401
 from tests.traces import writers
 from tfrl.episode import Episode, Feedback, Group, Step
-from tfrl.feedback.lessons import Lesson, LessonIndex, read_lessons, write_lessons
+from tfrl.feedback.lessons import HEADING, Lesson, LessonIndex, lessons_of, read_lessons, write_lessons
 from tfrl.run.annotate import annotate
 from tfrl.run.lessons import gather, taught
 from tfrl.tasks.task import Task
@@ -77,8 +77,8 @@ def test_lessons_of_traces_and_evaluations_reach_a_servers_prompts(flags, tmp_pa
         stored = command(capsys, "lessons", str(notes), f"{tmp_path}/out", f"--out={tmp_path}/lessons", "--json")
         assert stored["by_kind"]["path"] == 1 + 3
         command(capsys, *flags, LINE, f"--policy={server.url}", f"--out={tmp_path}/2", f"--lessons={tmp_path}/lessons")
-    assert "`shell cat stat.py` Feedback: Use stats.py" in (prompt := prompt_of(server.bodies[-1]))
-    assert "calk.py" not in prompt
+    assert (prompt := prompt_of(server.bodies[-1])).startswith(f"{HEADING}\n- ")
+    assert not any(name in prompt for name in ("calk.py", "stat.py", "stats.py"))
 
     program = "import sys; from tfrl.cli.main import run; run(sys.argv[1:]); assert 'jax' not in sys.modules"
     words = ["recall", f"--lessons={tmp_path}/lessons", "--prompt=Fix calk", "--count=1", "--json"]
@@ -86,3 +86,11 @@ def test_lessons_of_traces_and_evaluations_reach_a_servers_prompts(flags, tmp_pa
     assert lesson["mistake"] == "`read calk.py`"
     assert "would be overwritten" in command(capsys, "lessons", str(notes), f"--out={notes}", status=2)
     assert "no lesson" in command(capsys, "recall", f"--lessons={notes}", "--prompt=x", status=2)
+
+
+def test_a_prompt_gets_advice_that_fits_its_files_before_the_task_and_no_mistake(tmp_path):
+    write_lessons(path := tmp_path / "lessons.jsonl", LESSONS)
+    (task,) = taught([Task("new", "Invoice dates are off.", files={"src/billing.py": ""})], path)
+    assert task.prompt == f"{HEADING}\n- Use datetime.\n- Use billing.py.\n\nInvoice dates are off."
+    episode = Episode("new", task.prompt, (Step(0, "x", None, ""),))
+    assert next(lessons_of(episode, [Feedback(0, "a", "No.", "")])).prompt == "Invoice dates are off."

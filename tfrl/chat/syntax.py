@@ -40,7 +40,12 @@ class Syntax(Protocol):
 
 
 def syntax_named(name: SyntaxName) -> Syntax:
-    syntaxes: dict[str, Syntax] = {"line": LineSyntax(), "bash": BashSyntax(), "json": JsonSyntax(), "plain": PlainSyntax()}
+    syntaxes: dict[str, Syntax] = {
+        "line": LineSyntax(),
+        "bash": BashSyntax(),
+        "json": JsonSyntax(),
+        "plain": PlainSyntax(),
+    }
     if name not in syntaxes:
         raise InputError(f"There is no action syntax {name!r}. Use one of: {', '.join(get_args(SyntaxName))}.")
     return syntaxes[name]

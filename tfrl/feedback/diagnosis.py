@@ -71,7 +71,9 @@ class Diagnosis(Bounded):
         if not (changes := blame.code_changes(edit)):
             return []
         before, after = await _around(view, edit)
-        if faults := await self._fault(view.until(edit.index), next(iter(_caused(edit, before, after)), None), before, after):
+        if faults := await self._fault(
+            view.until(edit.index), next(iter(_caused(edit, before, after)), None), before, after
+        ):
             return faults
         failures = _failures(after)
         gone = {(case.id, case.error, case.path) for case in _failures(before)}

@@ -8,8 +8,8 @@ from typing import Any
 _LONGEST = 2000  # Characters of a value. A longer one is not compared.
 _AFFIX = 12  # The most characters that count as a missing start or end.
 _KINDS = {
-    **{str: "a string", bytes: "bytes", bool: "a bool", int: "an int", float: "a float", type(None): "None"},
-    **{list: "a list", tuple: "a tuple", set: "a set", dict: "a dict"},
+    str: "a string", bytes: "bytes", bool: "a bool", int: "an int", float: "a float", type(None): "None",
+    list: "a list", tuple: "a tuple", set: "a set", dict: "a dict",
 }
 _CASES = {"upper": str.upper, "lower": str.lower, "title": str.title}
 
@@ -82,7 +82,9 @@ def _of_sequences(expected: Any, actual: Any) -> Iterator[str]:
         if wanted == found[::-1]:
             order = "reverse"
         elif len({type(item) for item in wanted}) == 1 and isinstance(wanted[0], int | float | str):
-            order = {repr(sorted(wanted)): "ascending", repr(sorted(wanted)[::-1]): "descending"}.get(repr(wanted), order)
+            order = {repr(sorted(wanted)): "ascending", repr(sorted(wanted)[::-1]): "descending"}.get(
+                repr(wanted), order
+            )
         yield f"The items are right, but the test expects them in {order} order."
     if len(found) > len(wanted) == len(set(map(repr, found))) and set(map(repr, wanted)) == set(map(repr, found)):
         yield "The result has duplicates, and the test expects none."

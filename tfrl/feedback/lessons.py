@@ -15,8 +15,12 @@ from tfrl.errors import InputError
 FORMAT_VERSION = 1
 HEADING = "Lessons from earlier tasks:"
 
+_WITH_LESSONS = re.compile(rf"\A{HEADING}\n(?:- .*\n)+\n|\n\n{HEADING}(?s:.*)")  # An earlier tfrl put them last.
 _MISTAKE_CHARS = 200
 _QUERY_WORDS = 1000
+_FILE = re.compile(
+    r"(?<![\w-])[\w-]{2,}\.(?:py[ix]?|[jt]sx?|json|toml|ya?ml|cfg|ini|txt|md|rst|sh|go|rs|java|[ch]|cpp)\b"
+)
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -25,17 +29,18 @@ class Lesson:
     task: str  # The id of the task, or the name of the trace.
     prompt: str
     kind: str
-    mistake: str
+    mistake: str  # It is searched, and never shown: a model tends to copy it.
     advice: str
 
-    def __str__(self) -> str:
-        return f"- Mistake: {self.mistake} Feedback: {self.advice}"
+    def fits(self, known: str) -> bool:
+        """Advice about a file is of use only where that file is, and a small model would copy its name."""
+        return all(name in known for name in _FILE.findall(self.advice))
 
 
 def lessons_of(episode: Episode, feedback: Iterable[Feedback]) -> Iterator[Lesson]:
     """Feedback that is drawn from hidden tests or a reference never goes into a prompt."""
     steps = {(step.index, step.attempt): step for step in (*episode.rejected, *episode.steps)}
-    prompt = episode.prompt.partition(f"\n\n{HEADING}")[0]
+    prompt = _WITH_LESSONS.sub("", episode.prompt)
     for piece in feedback:
         if piece.fault and not piece.privileged and (step := steps.get((piece.step, piece.attempt))):
             said = " ".join(map(str, (step.call.tool, *step.call.args.values()))) if step.call else step.action
@@ -76,8 +81,9 @@ class LessonIndex:
         writer.wait_merging_threads()
         self._index.reload()
 
-    def recall(self, prompt: str, count: int = 3) -> list[Lesson]:
-        """The best first, and one of each kind of fault, so that they do not all say the same."""
+    def recall(self, prompt: str, count: int = 3, paths: Iterable[str] | None = None) -> list[Lesson]:
+        """The best first, and one of each kind of fault. With the task's `paths`, none that is about another file."""
+        known = None if paths is None else " ".join((prompt, *paths))
         words = list(dict.fromkeys(_words(prompt)))[:_QUERY_WORDS]
         if not words or not self._lessons:
             return []
@@ -85,14 +91,17 @@ class LessonIndex:
         query, _ = self._index.parse_query_lenient(" ".join(words), ["text"])  # It may be all stop words.
         for _, address in searcher.search(query, 100 * count).hits:
             lesson = self._lessons[searcher.doc(address)["place"][0]]
-            found.setdefault(lesson.kind, lesson)
+            if known is None or lesson.fits(known):
+                found.setdefault(lesson.kind, lesson)
             if len(found) == count:
                 break
         return list(found.values())
 
 
 def with_lessons(prompt: str, lessons: Sequence[Lesson]) -> str:
-    return "\n".join([prompt, "", HEADING, *map(str, lessons)]) if lessons else prompt
+    """The task comes last, since a model acts on what it has just read."""
+    advice = [f"- {' '.join(lesson.advice.split())}" for lesson in lessons]
+    return "\n".join([HEADING, *advice, "", prompt]) if lessons else prompt
 
 
 def _words(text: str) -> list[str]:

@@ -116,7 +116,9 @@ def _paths(edit: Step) -> str:
 def _advice(case: CaseResult, edit: Step, broke: bool) -> dict[str, str]:
     advice, paths = {}, _paths(edit)
     test = case.id.split("::")[-1] if re.fullmatch(r"\S+(?:\[.*\])?", case.id) else "the check"
-    values = "" if case.expected is None else f": expected {shortened(case.expected)}, got {shortened(case.actual or '')}"
+    values = (
+        "" if case.expected is None else f": expected {shortened(case.expected)}, got {shortened(case.actual or '')}"
+    )
     if broke:
         advice["regression"] = f"Change {paths} in a way that keeps {test} passing{values}."
     elif is_assertion(case):

@@ -95,10 +95,13 @@ def testbed_distill() -> HorizonConfig:
 def testbed_interleaved() -> HorizonConfig:
     """Feedback follows each faulty step in the episode's own context, and the model learns to predict it."""
     diagnosis = Diagnosis(when="step", wording=mentor.in_its_words)
+    hints = replace(language.HINTS, interleaved="Hint: {text}")
     return replace(
         testbed_distill(),
         feedback=FeedbackConfig(annotators=(*mentor.OF_ACTIONS, diagnosis, mentor.Mentor())),
-        credit=CreditConfig(interleave=0.03, fade=1.0, verified=1.0, hints=replace(language.HINTS, interleaved="Hint: {text}")),
+        # The KL keeps alive the actions that are right only at the end, which few early episodes reach.
+        credit=CreditConfig(interleave=0.003, fade=1.0, verified=1.0, reference_kl=0.1, hints=hints),
+        learn=LearnConfig(learning_rate=6e-4, updates=16),
     )
 
 

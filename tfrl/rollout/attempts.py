@@ -124,7 +124,9 @@ class Attempts:
         notes = [piece for piece in found.kept if piece.step == index]
         faults = tuple(piece for piece in notes if piece.fault)
         progress, blames = len(notes) > len(faults), tuple(p for p in found.kept if p.fault and p.step != index)
-        return Turn(step, faults, found.complete, progress, action=action, files=files, done=outcome.done, blames=blames)
+        return Turn(
+            step, faults, found.complete, progress, action=action, files=files, done=outcome.done, blames=blames
+        )
 
     def count_overflow(self) -> None:
         if self.reviewer:

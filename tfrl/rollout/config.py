@@ -72,7 +72,9 @@ class RolloutConfig(Bounded):
         if any(len(example) < 2 for example in self.examples):
             raise InputError("each of rollout.examples needs at least one turn of the user's, and then the reply")
         if self.syntax == "plain" and not (self.tools and len(self.specs[0].parameters) == 1):
-            raise InputError("with the syntax plain, the first of rollout.tools gets the reply, so it takes one argument")
+            raise InputError(
+                "with the syntax plain, the first of rollout.tools gets the reply, so it takes one argument"
+            )
         for tool in self.tools:
             if not isinstance(getattr(tool, "spec", None), ToolSpec):
                 raise InputError(f"rollout.tools: {tool!r} has no `spec` that is a tfrl.episode.ToolSpec")

@@ -141,4 +141,6 @@ class RunConfig(Bounded):
         if not (helps := self.credit.helps):
             return None
         retries = self.retries if "retry" in helps else 0
-        return Help(retries, self.retry_temperature, "interleave" in helps, self.credit.hints, self.helper, self.rewinds)
+        return Help(
+            retries, self.retry_temperature, "interleave" in helps, self.credit.hints, self.helper, self.rewinds
+        )

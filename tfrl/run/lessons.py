@@ -44,7 +44,12 @@ def recall(path: str | Path, prompt: str, count: int = 3) -> dict[str, Any]:
 def taught(tasks: Sequence[Task], path: str | Path, count: int = 3) -> list[Task]:
     """The tasks, with lessons in their prompts."""
     index = _index(path, tasks, count)
-    return [dataclasses.replace(t, prompt=with_lessons(t.prompt, index.recall(t.prompt, count))) for t in tasks]
+
+    def with_own(task: Task) -> Task:
+        paths = None if task.environment or not task.files else task.files  # An environment's files are not read yet.
+        return dataclasses.replace(task, prompt=with_lessons(task.prompt, index.recall(task.prompt, count, paths)))
+
+    return list(map(with_own, tasks))
 
 
 def _index(path: str | Path, tasks: Sequence[Task], count: int) -> LessonIndex:

@@ -1,7 +1,7 @@
 """A seeded generator of one-line functions in a project whose conventions the prompt does not state.
 
-A docstring gives the expression to compute. The return type is an alias, such as `Heading` or `Row`, and what the project means by
-it shows only in the tests. No task has a reference.
+A docstring gives the expression to compute. The return type is an alias, such as `Heading` or `Row`, and what the
+project means by it shows only in the tests. No task has a reference.
 """
 
 import copy
@@ -108,7 +108,7 @@ class Conventions(Bounded):
 
     train: Count = 4000  # Tasks to train on.
     heldout: Natural = 200  # Tasks to evaluate on.
-    plain: Share = 0.25  # The share that returns a built-in type, and so has no convention.
+    plain: Share = 0.33  # The share that returns a built-in type, and so has no convention.
     evaluate_on: Literal["heldout", "validation"] = "heldout"  # Which set they come from. Tune on validation.
 
     def load(self, seed: int) -> Split:
@@ -123,7 +123,8 @@ class Conventions(Bounded):
         nouns = [noun for noun in functions.nouns(part) if noun not in sys.stdlib_module_names]
         module, subject, *names = rng.sample(nouns, 2 + len(types.split()))
         fields = dict(zip("ab", names, strict=False), n=str(rng.randint(3, 5)))
-        alias = result if rng.random() < self.plain else rng.choice(list(_CONVENTIONS[result]))
+        is_plain = int((index + 1) * self.plain) > int(index * self.plain)  # The same share for every seed.
+        alias = result if is_plain else rng.choice(list(_CONVENTIONS[result]))
         _, convention = _CONVENTIONS[result].get(alias, (result, "$r"))
         bare, function = Template(bare).substitute(fields), f"{rng.choice(functions.verbs(part))}_{subject}"
         cases = _cases(rng, dict(zip(names, types.split(), strict=True)), bare, result, convention)

@@ -15,8 +15,8 @@ from tfrl.run.config import RunConfig
 from tfrl.run.pins import OwnCode, changed_pins, project_pins
 from tfrl.run.preflight import load_tasks, rule_of, trained_of
 from tfrl.run.trained_with import opening_of
-from tfrl.run.trainer.offline import TraceSet
 from tfrl.run.trainer.ledger import Ledger
+from tfrl.run.trainer.offline import TraceSet
 from tfrl.run.trainer.setup import Setup
 from tfrl.run.trainer.team import Team
 from tfrl.tasks.files import digest
@@ -77,8 +77,8 @@ def is_finished(workdir: Workdir, config: RunConfig) -> bool:
         check_config(workdir, config)
         step = Checkpoints(workdir.checkpoints).latest_step()
         last = None if step is None else workdir.evaluation(step)
-        sampled = Ledger.from_json(step and Checkpoints(workdir.checkpoints).ledger(step) or "{}").sampled_tokens
-        is_over = step == config.steps or config.is_spent(sampled)
+        ledger = Checkpoints(workdir.checkpoints).ledger(step) if step else None
+        is_over = step == config.steps or (ledger and config.is_spent(Ledger.from_json(ledger).sampled_tokens))
         if not (config.is_reached(last) or (is_over and (last or not workdir.evaluation(0)))):
             return False
         split = load_tasks(config, rule_of(workdir), trained_of(workdir))
