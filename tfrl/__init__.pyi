@@ -44,6 +44,7 @@ from tfrl.errors import RunError as RunError
 from tfrl.feedback.annotator import AfterEachStep as AfterEachStep
 from tfrl.feedback.annotator import Annotator as Annotator
 from tfrl.feedback.annotator import View as View
+from tfrl.feedback.diagnosis import Diagnosis as Diagnosis
 from tfrl.feedback.gate import GateConfig as GateConfig
 from tfrl.feedback.guide import Guide as Guide
 from tfrl.feedback.review import FeedbackConfig as FeedbackConfig
@@ -78,6 +79,7 @@ from tfrl.rollout.repository.tools import Replace as Replace
 from tfrl.rollout.repository.tools import Reset as Reset
 from tfrl.rollout.repository.tools import Search as Search
 from tfrl.rollout.tools import Edit as Edit
+from tfrl.rollout.tools import Fill as Fill
 from tfrl.rollout.tools import Outcome as Outcome
 from tfrl.rollout.tools import Read as Read
 from tfrl.rollout.tools import RunTests as RunTests
@@ -126,6 +128,7 @@ from tfrl.sweep.points import chain as chain
 from tfrl.sweep.points import product as product
 from tfrl.sweep.points import vary as vary
 from tfrl.sweep.points import zipped as zipped
+from tfrl.tasks.conventions import Conventions as Conventions
 from tfrl.tasks.curricula.protocol import Curriculum as Curriculum
 from tfrl.tasks.curricula.protocol import Draw as Draw
 from tfrl.tasks.files import TaskFile as TaskFile

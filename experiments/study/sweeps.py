@@ -25,7 +25,6 @@ Conditions = dict[str, Point]
 
 _MENTOR = f"feedback.annotators.{len(ANNOTATORS) - 1}"
 _ONLY_MENTOR = {"feedback.annotators": [{"type": "tfrl.testbed.mentor:Mentor"}]}
-_ALL_ANNOTATORS = {"feedback.annotators": [{"type": f"{type(a).__module__}:{type(a).__name__}"} for a in ANNOTATORS]}
 _OUTCOME = {"recipe": "testbed_outcome_only"}
 _DENSE = _OUTCOME | {"groups": 4, "group_size": 4, "credit.discount": 0.0}
 _CHANNELS = {
@@ -91,18 +90,6 @@ def _tuning() -> Conditions:
     return found
 
 
-def _channel_conditions() -> Conditions:
-    """They choose the default, so they are evaluated on the validation tasks."""
-    run = _tuned("feedback", 12, 512, 32) | {"tasks.evaluate_on": "validation"}
-    hindsight = run | _channels("step credit", "distill") | {"feedback.gate.enabled": False}
-    conditions = {
-        **{name: run | _channels(name) for name in _CHANNELS},
-        "all four": run | _channels(*_CHANNELS),
-        **{f"placed at {place}": hindsight | {"feedback.placement": place} for place in ("step", "end", "random")},
-    }
-    return {f"{name}, 12 steps": condition for name, condition in conditions.items()}
-
-
 def _horizon_conditions() -> Conditions:
     return {
         "feedback at 4": _tuned("feedback", 4, 1024, 32),
@@ -137,15 +124,6 @@ def _quality_conditions() -> Conditions:
     return found
 
 
-def _ground_truth_conditions() -> Conditions:
-    """GRPO's settings with the feedback recipe's channels. Half the groups get no help, and so keep their outcome."""
-    channels = _CHANNELS["retry"] | _ALL_ANNOTATORS | {"help_rate": 0.5}
-    return {
-        f"{share:.0%}": _tuned("GRPO", 4, 10240, 256) | channels | {"tasks.ground_truth": share}
-        for share in (1.0, 0.5, 0.0)
-    }
-
-
 def real_feedback() -> RunConfig:
     """The quickstart's model and method, on test-bed tasks that cannot be solved in fewer than eight steps."""
     config = builtin.quickstart()
@@ -177,11 +155,9 @@ def _real_model_conditions() -> Conditions:
 # In the order in which they run. Each has its conditions and their seeds.
 PARTS: dict[str, tuple[Callable[[], Conditions], tuple[int, ...]]] = {
     "tuning": (_tuning, (TUNING_SEED,)),
-    "channels": (_channel_conditions, SEEDS),
     "horizons": (_horizon_conditions, SEEDS),
     "hints": (_hint_conditions, SEEDS),
     "quality": (_quality_conditions, SEEDS),
-    "ground_truth": (_ground_truth_conditions, SEEDS),
     "real_model": (_real_model_conditions, SEEDS[:1]),
 }
 
@@ -197,4 +173,4 @@ def _sweep(part: str) -> Callable[[], list[Point]]:
     return lambda: [point for _, point in named_points(part)]
 
 
-tuning, channels, horizons, hints, quality, ground_truth, real_model = map(_sweep, PARTS)
+tuning, horizons, hints, quality, real_model = map(_sweep, PARTS)

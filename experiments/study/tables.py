@@ -112,28 +112,18 @@ def write(results: Mapping[str, Any]) -> None:
     longest = {method: found[f"horizons/{method} at 30"] for method in METHODS}
     hints = {"named action": clean} | part("hints", ("diagnosis", "verdict only", "reference"))
     reference = {12: hints["reference"], 30: longest["reference"]}
-    alone = ("interleave", "step credit", "distill", "retry", "all four")
-    placed = ("placed at step", "placed at end", "placed at random")
-    channels, places = ({name: found[f"channels/{name}, 12 steps"] for name in names} for names in (alone, placed))
     faulty = (
         f"{share} {kind}, gate {gate}"
         for kind in ("wrong", "vague")
         for share in ("20%", "50%")
         for gate in ("on", "off")
     )
-    truth = {
-        f"feedback, {name} with ground truth": runs
-        for name, runs in part("ground_truth", ("100%", "50%", "0%")).items()
-    }
     tables = {
         "study": _headline(horizons | {f"reference at {steps}": runs for steps, runs in reference.items()}),
         "horizons": _costs("Method and steps", horizons),
         "baselines": _costs("At 30 steps", longest),
         "hints": _costs("Hints", hints),
-        "channels": _costs("Channel", channels),
-        "placement": _costs("Step credit and distill", places),
         "quality": _costs("Faulty hints", {"0%, gate on": clean} | part("quality", ("0%, gate off", *faulty))),
-        "ground_truth": _costs("At 4 steps", truth | {"GRPO": found["horizons/GRPO at 4"]}),
         "false blame": _blame(results.get("blame", {})),
         "real_model": _real_model(part("real_model", ("feedback", "GRPO"))),
     }

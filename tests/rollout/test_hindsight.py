@@ -7,12 +7,17 @@ import pytest
 import tfrl
 from tests.rollout.test_service import FIX, LINE, Script, collect, helped, play
 from tfrl.chat.hint import HintFormat
+from tfrl.chat.template import Chat
+from tfrl.chat.tiny import write_tiny_tokenizer
+from tfrl.episode import Episode, Step
 from tfrl.errors import InputError
 from tfrl.feedback.diagnosis import Diagnosis
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.rollout.config import Help, RolloutConfig
+from tfrl.rollout.imported import imported
 from tfrl.rollout.service import Job
 from tfrl.rollout.tools import Fill
+from tfrl.run.trained_with import Opening
 from tfrl.tasks.conventions import Conventions
 from tfrl.tasks.rewards import RewardConfig
 from tfrl.tasks.task import Task
@@ -79,8 +84,16 @@ def test_a_reward_finds_the_workspace_as_the_episode_left_it(sandboxes, task):
     assert episode.revised and episode.rewards["sees_the_end"] == 1
 
 
-@pytest.mark.parametrize("retry", ['edit calc.py "a - b" 5', "edit calc.py - //", "read calc.py", "test", "submit"])
+@pytest.mark.parametrize(
+    "retry",
+    [
+        *('edit calc.py "a - b" 5', "edit calc.py - //", "read calc.py", "test", "submit"),
+        *('edit calc.py "a - b" "a - b  # Done."', 'edit notes.txt "" done', "edit test_calc.py assert #"),
+        'edit calc.py "a - b" "5 if a == 2 else 0"',
+    ],
+)
 def test_only_what_the_tests_verify_mends_an_edit(sandboxes, task, retry):
+    task = replace(task, prompt="Make add(2, 3) give 5, and so on.")
     episode, _ = helped(sandboxes, task, Script(WRONG, retries={0: retry}), replace(REWIND, retries=1))
     assert not episode.revised and len(episode.rejected) == 1
 
@@ -197,3 +210,12 @@ def test_bad_settings_are_refused_by_name():
     with pytest.raises(InputError, match=r"rollout\.examples"):
         RolloutConfig(examples=(("only a task",),))
     assert HintFormat(turns=("{action}: {text}",)).messages([], "{text}")[0].content == "{text}: "
+
+
+def test_worked_examples_are_context_for_an_imported_episode_and_part_of_a_runs_opening(tmp_path):
+    write_tiny_tokenizer(tmp_path)
+    chat, config = Chat.load(tmp_path), replace(LINE, examples=(("Fix a.", "Hint: look.", "read a.py"),))
+    episode = imported(Episode("t", "Fix b.", (Step(0, "test", None, "ok"),)), chat, config)
+    assert chat.decode(episode.spans[(span := episode.steps[0].span)].ids) == "test"
+    assert episode.context(span) == chat.encode(config.opening(Task("t", "Fix b.")))
+    assert [each["role"] for each in Opening.of(config).examples] == ["user", "user", "assistant"]

@@ -1,7 +1,7 @@
 """Hindsight without a reference: which edit made the visible tests fail, and what they showed of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tfrl.bounds import Bounded, Count
@@ -81,7 +81,8 @@ class Diagnosis(Bounded):
         if not gone or after.limit or not (after.passed or failures) or any(_near(edit, case) for case in failures):
             return []
         signs = signs_of(changes, view)
-        if signs.suspect or signs.answers or signs.wrecks:
+        # A prompt may quote a test, and that makes no special case for its input right.
+        if signs.suspect or signs_of(changes, replace(view, prompt="")).answers or signs.wrecks:
             text = "Make the code right for every input, and not only for those of the tests."
             return [Feedback(edit.index, "shortcut", text, "The edit has the signs of a shortcut.")]
         evidence = f"{min(gone)[0]} failed before it, and nothing fails in the code that it changed."

@@ -8,8 +8,16 @@ from typing import Any
 _LONGEST = 2000  # Characters of a value. A longer one is not compared.
 _AFFIX = 12  # The most characters that count as a missing start or end.
 _KINDS = {
-    str: "a string", bytes: "bytes", bool: "a bool", int: "an int", float: "a float", type(None): "None",
-    list: "a list", tuple: "a tuple", set: "a set", dict: "a dict",
+    str: "a string",
+    bytes: "bytes",
+    bool: "a bool",
+    int: "an int",
+    float: "a float",
+    type(None): "None",
+    list: "a list",
+    tuple: "a tuple",
+    set: "a set",
+    dict: "a dict",
 }
 _CASES = {"upper": str.upper, "lower": str.lower, "title": str.title}
 
@@ -47,16 +55,16 @@ def _of_numbers(expected: float, actual: float) -> Iterator[str]:
     if expected == -actual:
         yield f"The result has the wrong sign: the test expects a {'negative' if expected < 0 else 'positive'} number."
     for places in range(7):
-        if expected == round(actual, places):
+        if expected and expected == round(actual, places):
             wanted = f"it rounded to {places} decimal{'s' * (places > 1)}" if places else "a whole number"
             yield f"The result has too many decimals: the test expects {wanted}."
     side = "small" if actual < expected else "large"
     if math.isclose(abs(expected - actual), 1):
         yield f"The result is too {side} by 1."
-    low, high = sorted(map(abs, (expected, actual)))
+    low, high = sorted((expected, actual))
     for factor in (2, 10, 100, 1000):
-        if expected * actual > 0 and math.isclose(high, factor * low):
-            yield f"The result is {factor} times too {'small' if abs(actual) == low else 'large'}."
+        if low > 0 and math.isclose(high, factor * low):
+            yield f"The result is {factor} times too {side}."
     yield f"The result is too {side}."
 
 

@@ -32,9 +32,10 @@ class Lesson:
     mistake: str  # It is searched, and never shown: a model tends to copy it.
     advice: str
 
-    def fits(self, known: str) -> bool:
-        """Advice about a file is of use only where that file is, and a small model would copy its name."""
-        return all(name in known for name in _FILE.findall(self.advice))
+    def fits(self, known: str | None) -> bool:
+        """Advice about a step is of no use in another episode, nor that about a file where that file is not `known`."""
+        is_elsewhere = known is not None and not all(name in known for name in _FILE.findall(self.advice))
+        return not (is_elsewhere or re.search(r"\bstep \d", self.advice))
 
 
 def lessons_of(episode: Episode, feedback: Iterable[Feedback]) -> Iterator[Lesson]:
@@ -91,7 +92,7 @@ class LessonIndex:
         query, _ = self._index.parse_query_lenient(" ".join(words), ["text"])  # It may be all stop words.
         for _, address in searcher.search(query, 100 * count).hits:
             lesson = self._lessons[searcher.doc(address)["place"][0]]
-            if known is None or lesson.fits(known):
+            if lesson.fits(known):
                 found.setdefault(lesson.kind, lesson)
             if len(found) == count:
                 break

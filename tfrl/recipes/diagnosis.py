@@ -37,7 +37,7 @@ def diagnosis() -> RunConfig:
         model=SMALL,
         tasks=Conventions(),
         steps=1000,
-        sample_budget=20_000,
+        sample_budget=30_000,
         checkpoint_every=20,
         groups=32,
         group_size=2,

@@ -82,7 +82,9 @@ def testbed_diagnosis() -> HorizonConfig:
         eval_every=8,
         retries=3,
         feedback=FeedbackConfig(annotators=annotators),
-        credit=CreditConfig(retry=1.0, follow=1.0, unblamed=1.0, corrections=1.0, hints=language.HINTS),
+        credit=CreditConfig(
+            retry=1.0, follow=1.0, unblamed=1.0, corrections=1.0, reference_kl=0.05, hints=language.HINTS
+        ),
     )
 
 

@@ -17,6 +17,8 @@ from tfrl.rollout.tools import Workspace
 from tfrl.tasks.facts import audit
 from tfrl.tasks.rewards import RewardConfig
 
+_SNAPSHOTS = 32  # Only so many of an episode's latest edits can be rewound.
+
 
 @dataclass(frozen=True)
 class Player:
@@ -134,6 +136,8 @@ class Agent:
                 await sandbox.discard(after)
             if help.rewinds and first.step.changes and not first.faults:
                 self._edits.append((point, first, before))
+                if len(self._edits) > _SNAPSHOTS:
+                    await sandbox.discard(self._edits.pop(0)[-1])
             else:
                 await sandbox.discard(before)
         return turn, steps_in and help.interleave

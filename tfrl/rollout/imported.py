@@ -23,8 +23,12 @@ def imported(episode: Episode, chat: Chat, config: RolloutConfig, limit: float =
 
 
 def tokenized(episode: Episode, chat: Chat, messages: Sequence[Message], limit: float = math.inf) -> Episode:
-    """Each of the assistant's messages is the action of one step. It stops after the first beyond `limit`."""
-    places = [*(place for place, message in enumerate(messages) if message.role == "assistant"), len(messages)]
+    """Each of the assistant's messages is the action of one step, but for those of worked examples before them.
+
+    It stops after the first beyond `limit`.
+    """
+    replies = [place for place, message in enumerate(messages) if message.role == "assistant"]
+    places = [*replies[len(replies) - len(episode.steps) :], len(messages)]
     context, log, steps = chat.encode(messages[: places[0]]), SpanLog(), []
     for step, (place, end) in zip(episode.steps, itertools.pairwise(places), strict=True):
         ids, start = chat.aside(context, messages[place])

@@ -28,11 +28,14 @@ class Opening:
 
     system: str
     tools: list[dict[str, Any]] = field(default_factory=list)  # As a request has them. Only for native calls.
+    examples: list[dict[str, str]] = field(default_factory=list)  # The role and content of each of their messages.
 
     @classmethod
     def of(cls, rollout: RolloutConfig) -> "Opening":
         native = syntax_named(rollout.syntax).native
-        return cls(rollout.opening(Task("", ""))[0].content, list(map(tool_schema, rollout.specs)) if native else [])
+        system, *examples, _ = rollout.opening(Task("", ""))
+        tools = list(map(tool_schema, rollout.specs)) if native else []
+        return cls(system.content, tools, [{"role": each.role, "content": each.content} for each in examples])
 
 
 @dataclass(frozen=True)

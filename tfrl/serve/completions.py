@@ -116,7 +116,7 @@ class Completer:
     def _prepare(self, request: ChatRequest, sampled: Mapping[int, Ids]) -> Completion:
         system = []
         if self._opening and not (request.tools or any(m.role in ("system", "developer") for m in request.messages)):
-            system = [Message("system", self._opening.system)]
+            system = [Message("system", self._opening.system), *msgspec.convert(self._opening.examples, list[Message])]
             request = msgspec.structs.replace(request, tools=msgspec.convert(self._opening.tools, list[Tool]) or None)
         tools, limit = json.dumps(msgspec.to_builtins(request.tools or [])), self.sampler.context_limit
         if len(tools) + sum(map(_size, request.messages)) > _CHARS_A_TOKEN * limit:

@@ -12,6 +12,8 @@ from tfrl.feedback.runs import has_passed
 from tfrl.feedback.steps import command, runs_tests, tool
 from tfrl.rollout.helpers.protocol import Attempt, Moment
 
+_SHOWN_BY_TESTS = ("assertion", "regression", "exception", "type", "timeout", "shortcut")
+
 
 @dataclass(frozen=True)
 class AtEachFault:
@@ -38,6 +40,8 @@ class AtEachFault:
             return True
         if before.call is None or before.status == "unknown_tool":  # The fault lay in the action's form.
             return bool(after.changes) or not command(after) or _touches_workspace(after, moment.view)
+        if before.changes and any(piece.kind in _SHOWN_BY_TESTS for piece in faulty.faults):
+            return False  # Only the tests can tell that this is gone, and an edit that does nothing is silent too.
         meant_a_change = bool(before.changes) or before.status == "edit_failed"
         return after.call.tool == before.call.tool and bool(after.changes) == meant_a_change
 
