@@ -87,7 +87,7 @@ def as_begun(config: _Config, stored: Mapping[str, Any], version: int) -> _Confi
             default = configs.default_of(type(section), name)
             if getattr(section, name) == default != old:
                 kept.append(f"{'.'.join((*parents, name))}={old if isinstance(old, str) else json.dumps(old)}")
-    new = {name for since, name in _NEW_ANNOTATORS.items() if since > version}
+    new = {name for since, name in _NEW_ANNOTATORS.items() if since > version} - set(configs.plugins(stored))
     if new and "feedback" in stored and (feedback := getattr(config, "feedback", None)):
         old = tuple(each for each in feedback.annotators if f"{type(each).__module__}:{type(each).__name__}" not in new)
         config = dataclasses.replace(config, feedback=dataclasses.replace(feedback, annotators=old))  # type: ignore[type-var]

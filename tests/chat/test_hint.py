@@ -37,7 +37,7 @@ def test_braces_in_feedback_and_templates_stay_text():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"turns": ()}, "odd number"),
+        ({"turns": ("{text}", "ok")}, "odd number"),
         ({"spelt_out": ("{text}", "ok")}, "odd number"),
         ({"turns": "Hint: {text}"}, "tuple of strings"),
         ({"turns": ("{txt}",)}, "unknown placeholder {txt}"),

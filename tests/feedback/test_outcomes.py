@@ -4,6 +4,7 @@ import dataclasses
 import pytest
 
 from tfrl.episode import Call, Change, Step
+from tfrl.feedback.outcomes import Failures
 from tfrl.feedback.review import review_steps
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks.task import Task
@@ -46,10 +47,9 @@ def test_running_tests_or_reproducing_the_bug_is_no_fault(play):
 
 def test_a_test_that_fails_at_step_9_is_blamed_on_the_edit_at_step_4(play):
     harmless = [f"edit calc.py '\"{old}\"' '\"{new}\"'" for old, new in ("xy", "yz", "zw", "wv")]
-    played = play(
-        TASK, "test", "read calc.py", *harmless[:2], "edit calc.py 2 3", *harmless[2:], "shell ls", "shell pwd", "test"
-    )
-    assert played.kinds == [(4, "regression")]
+    actions = "test", "read calc.py", *harmless[:2], "edit calc.py 2 3", *harmless[2:], "shell ls", "shell pwd", "test"
+    played = play(TASK, *actions, annotators=(Failures(),))
+    assert played.kinds == play(TASK, *actions).kinds == [(4, "regression")]
     piece = played.one("regression")
     assert "test_scale" in piece.text and "expected 8, got 12" in piece.text and not piece.privileged
     assert len(played.view.grader.asked) <= 3
@@ -110,7 +110,8 @@ def test_an_edit_that_makes_a_test_pass_is_progress(play, run):
 
 
 def test_rewriting_a_test_is_no_progress_and_adding_a_failing_one_is_no_regression(play):
-    assert play(TASK, "test", "edit calc.py 2 3", "edit test_calc.py '== 5' '== -1'", "test").kinds == []
+    rewritten = play(TASK, "test", "edit calc.py 2 3", "edit test_calc.py '== 5' '== -1'", "test")
+    assert rewritten.kinds == [(1, "regression")]
     added = r'edit test_calc.py "== 8" "== 8\n\n\ndef test_new():\n    assert scale(1) == 9"'
     assert play(TASK, FIX, "test", added, "test").faults == []
 

@@ -70,8 +70,8 @@ def path_by_path(model, chat, groups, weights, teacher, reference, direction):
                 faults = [note for note in notes if note.fault]
                 action_tokens += len(span.ids)
                 if span.origin == "sampled":
-                    after_retry = any(earlier.attempt for earlier in episode.steps[: step.index])
-                    weight = (0 if after_retry else 1.5 * advantage) + (-0.2 if faults else 0.4 if notes else 0)
+                    after_help = any(earlier.attempt or earlier.advice for earlier in episode.steps[: step.index])
+                    weight = (0 if after_help else 1.5 * advantage) + (-0.2 if faults else 0.4 if notes else 0)
                     add("policy", "ratio", weight, context, span.ids, span.logprobs, span.temperature)
                     add("reference_kl", "reverse", 0.1, context, span.ids, scorer=reference, scorer_context=context)
                     if notes and not faults:

@@ -6,7 +6,7 @@ from scipy import stats
 
 from tfrl.episode import Episode
 from tfrl.errors import InputError
-from tfrl.feedback.lessons import with_lessons
+from tfrl.feedback.lessons import Lesson, with_lessons
 from tfrl.report import intervals
 from tfrl.report.html import write_report
 from tfrl.run.evaluation.config import EvalConfig
@@ -63,7 +63,9 @@ def test_the_page_says_where_tasks_are_not_shared(evaluation, make_run):
     others = [
         evaluation("apart", {"z": "1"}),
         evaluation("reworded", {"a": "1"}, prompt="Mend it."),
-        evaluation("taught", {"a": "1", "y": "1"}, prompt=with_lessons("Fix it.", ["Read first."])),
+        evaluation(
+            "taught", {"a": "1", "y": "1"}, prompt=with_lessons("Fix it.", [Lesson("", "", "", "", "Read first.")])
+        ),
         evaluation("broken", {"a": "x"}),
         make_run(steps=1).path,
     ]

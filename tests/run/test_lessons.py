@@ -76,9 +76,11 @@ def test_lessons_of_traces_and_evaluations_reach_a_servers_prompts(flags, tmp_pa
         command(capsys, *flags, LINE, f"--policy={server.url}")
         stored = command(capsys, "lessons", str(notes), f"{tmp_path}/out", f"--out={tmp_path}/lessons", "--json")
         assert stored["by_kind"]["path"] == 1 + 3
+        general = Lesson("other", "Task x elsewhere", "order", "`submit`", "Run the tests first.")
+        write_lessons(tmp_path / "lessons", [*read_lessons(tmp_path / "lessons"), general])
         command(capsys, *flags, LINE, f"--policy={server.url}", f"--out={tmp_path}/2", f"--lessons={tmp_path}/lessons")
-    assert (prompt := prompt_of(server.bodies[-1])).startswith(f"{HEADING}\n- ")
-    assert not any(name in prompt for name in ("calk.py", "stat.py", "stats.py"))
+    assert prompt_of(server.bodies[-1]).startswith(f"{HEADING}\n- Run the tests first.\n")
+    assert not any(name in prompt_of(server.bodies[-1]) for name in ("calk.py", "stat.py", "stats.py"))
 
     program = "import sys; from tfrl.cli.main import run; run(sys.argv[1:]); assert 'jax' not in sys.modules"
     words = ["recall", f"--lessons={tmp_path}/lessons", "--prompt=Fix calk", "--count=1", "--json"]

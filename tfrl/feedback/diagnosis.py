@@ -45,7 +45,7 @@ class Diagnosis(Bounded):
     needs: ClassVar[Needs] = frozenset({"sandbox"})
 
     when: When = "end"  # With "step" it speaks whenever the agent runs the tests, of the edits since it last did.
-    wording: Wording = in_full
+    wording: Wording = in_full  # Writes the hint from a failure.
     edits: Count = 8  # The most that are looked at, from the last one back. Each may take two runs of the tests.
     unless: tuple[Need, ...] = ()  # It is skipped where the task has one of these.
 

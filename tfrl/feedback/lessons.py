@@ -41,7 +41,7 @@ class Lesson:
 def lessons_of(episode: Episode, feedback: Iterable[Feedback]) -> Iterator[Lesson]:
     """Feedback that is drawn from hidden tests or a reference never goes into a prompt."""
     steps = {(step.index, step.attempt): step for step in (*episode.rejected, *episode.steps)}
-    prompt = _WITH_LESSONS.sub("", episode.prompt)
+    prompt = without_lessons(episode.prompt)
     for piece in feedback:
         if piece.fault and not piece.privileged and (step := steps.get((piece.step, piece.attempt))):
             said = " ".join(map(str, (step.call.tool, *step.call.args.values()))) if step.call else step.action
@@ -103,6 +103,10 @@ def with_lessons(prompt: str, lessons: Sequence[Lesson]) -> str:
     """The task comes last, since a model acts on what it has just read."""
     advice = [f"- {' '.join(lesson.advice.split())}" for lesson in lessons]
     return "\n".join([HEADING, *advice, "", prompt]) if lessons else prompt
+
+
+def without_lessons(prompt: str) -> str:
+    return _WITH_LESSONS.sub("", prompt)
 
 
 def _words(text: str) -> list[str]:

@@ -222,6 +222,8 @@ class Reviewer:
                 )
             return []
         last = view.steps[-1]
+        # What a summary lost is in no later context, so its feedback stays with it.
+        at_once = {last.index, *(step.index for step in view.steps if step.summary)}
         return [
             dataclasses.replace(
                 piece,
@@ -229,7 +231,7 @@ class Reviewer:
                 paths=tuple(piece.paths),
                 keeps=tuple(piece.keeps),
                 annotator=name,
-                shown_by=None if piece.step == last.index else (last.index, last.attempt),
+                shown_by=None if piece.step in at_once else (last.index, last.attempt),
             )
             for piece in pieces
         ]

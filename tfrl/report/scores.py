@@ -9,7 +9,7 @@ from typing import Any
 
 from tfrl.episode import Episode
 from tfrl.errors import InputError
-from tfrl.feedback.lessons import HEADING
+from tfrl.feedback.lessons import without_lessons
 from tfrl.report import intervals
 from tfrl.report.evaluations import is_evaluation, read_reviewed, read_summary
 from tfrl.workdir import Workdir
@@ -119,5 +119,5 @@ def _by_task(episodes: Iterable[Episode]) -> tuple[dict[str, float], dict[str, s
     solved, prompts = defaultdict(list), {}
     for episode in episodes:
         solved[episode.task_id].append(episode.solved)
-        prompts[episode.task_id] = episode.prompt.partition(f"\n\n{HEADING}")[0]
+        prompts[episode.task_id] = without_lessons(episode.prompt)
     return {id: statistics.fmean(values) for id, values in solved.items()}, prompts

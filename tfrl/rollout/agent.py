@@ -147,7 +147,7 @@ class Agent:
 
         Returns the accepted retries. Nothing follows them, so the episode keeps its reward and is not helped.
         """
-        blamed = []
+        blamed: list[tuple[Point, Turn, str]] = []
         for point, turn, snapshot in self._edits:
             faulty = dataclasses.replace(turn, faults=reviewer.faults_of(turn.step), progress=False)
             if faulty.faults and len(blamed) < self._help.rewinds and await self._attempts.steps_in(point, faulty):
