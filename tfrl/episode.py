@@ -208,6 +208,9 @@ class Feedback:
     # The index and the attempt of the later action whose result showed the fault, which the reviewer fills in too.
     shown_by: tuple[int, int] | None = field(default=None, compare=False)
 
+    def is_about(self, step: Step) -> bool:
+        return (self.step, self.attempt) == (step.index, step.attempt)
+
     def is_said_after(self, step: Step) -> bool:
         return (self.shown_by or (self.step, self.attempt)) == (step.index, step.attempt)
 

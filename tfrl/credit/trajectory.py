@@ -29,6 +29,11 @@ class Turn:
         return [note for note in self.feedback if note.fault]
 
     @property
+    def unblamed(self) -> bool:
+        """Whether no feedback faults it, and its tool did not fail by itself."""
+        return not (self.faults or self.step.unreliable)
+
+    @property
     def progress(self) -> bool:
         """Whether an annotator verified it, and none found fault."""
         return bool(self.feedback) and not self.faults

@@ -9,7 +9,7 @@ from tfrl.episode import Call, CaseResult, Change, Feedback, Step
 from tfrl.feedback import blame, diffs, static
 from tfrl.feedback.annotator import Need, Needs, View, When
 from tfrl.feedback.differences import difference
-from tfrl.feedback.runs import Run, has_passed, is_assertion
+from tfrl.feedback.runs import SYNTAX_ERRORS, Run, has_passed, is_assertion
 from tfrl.feedback.signs import signs_of
 from tfrl.feedback.steps import runs_tests, shortened
 from tfrl.tasks.task import Verdict
@@ -50,10 +50,12 @@ class Diagnosis(Bounded):
     unless: tuple[Need, ...] = ()  # It is skipped where the task has one of these.
 
     async def annotate(self, view: View) -> list[Feedback]:
-        runs = [-1, *(step.index for step in view.steps if runs_tests(step))] if self.when == "step" else [-1, 0]
-        if self.when == "step" and runs[-1] != view.steps[-1].index:
-            return []
-        edits, final = blame.edits_since(view, runs[-2]), view.files_after(len(view.steps) - 1)
+        since = -1
+        if self.when == "step":
+            if not runs_tests(view.steps[-1]):
+                return []
+            since = max((step.index for step in view.steps[:-1] if runs_tests(step)), default=-1)
+        edits, final = blame.edits_since(view, since), view.files_after(len(view.steps) - 1)
         faulted = {(piece.step, piece.attempt) for piece in view.feedback if piece.fault}
         pieces = []
         for edit in (each for each in edits[-self.edits :] if (each.index, each.attempt) not in faulted):
@@ -71,9 +73,7 @@ class Diagnosis(Bounded):
         if not (changes := blame.code_changes(edit)):
             return []
         before, after = await _around(view, edit)
-        if faults := await self._fault(
-            view.until(edit.index), next(iter(_caused(edit, before, after)), None), before, after
-        ):
+        if faults := await self._fault(view, next(iter(_caused(edit, before, after)), None), before, after):
             return faults
         failures = _failures(after)
         gone = {(case.id, case.error, case.path) for case in _failures(before)}
@@ -133,13 +133,9 @@ def _caused(edit: Step, before: Verdict, after: Verdict) -> Sequence[CaseResult]
         is_old = (case.id, case.error, case.message) in old
         if not is_old and any(_wrote(change, case) for change in blame.code_changes(edit)):
             return True
-        return not wins and _near(edit, case) and (is_old or is_assertion(case) or _is_of_syntax(case))
+        return not wins and _near(edit, case) and (is_old or is_assertion(case) or case.error in SYNTAX_ERRORS)
 
     return list(filter(is_caused, _failures(after)))
-
-
-def _is_of_syntax(case: CaseResult) -> bool:
-    return case.error in ("SyntaxError", "IndentationError", "TabError")
 
 
 def _wrote(change: Change, case: CaseResult) -> bool:

@@ -12,7 +12,7 @@ from tfrl.episode import CaseResult, Feedback, Step
 from tfrl.feedback import blame, diffs, static, trust
 from tfrl.feedback.annotator import AfterEachStep, Needs, View
 from tfrl.feedback.route import Route
-from tfrl.feedback.runs import Run, is_assertion, run_of
+from tfrl.feedback.runs import SYNTAX_ERRORS, Run, is_assertion, run_of
 from tfrl.feedback.signs import signs_of
 from tfrl.feedback.steps import command, quote, runs_program, runs_tests, shortened, tool
 from tfrl.tasks.layout import is_test_file
@@ -20,7 +20,6 @@ from tfrl.tasks.layout import is_test_file
 _MAX_CASES = 8  # One fault tends to fail many tests, and each may cost a bisection.
 _NAME_ERRORS = ("NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError")
 _TYPE_ERRORS = ("TypeError", "AttributeError")
-_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 
 
 @dataclass(frozen=True)
@@ -98,13 +97,13 @@ async def _may_be_a_bad_call(view: View, case: CaseResult, before: CaseResult | 
 def _is_unseen_syntax(view: View, case: CaseResult) -> bool:
     """A syntax error in an edited file whose text a trace does not show. Any other was named when it was made."""
     changes = [change for step in view.steps for change in step.changes if blame.same_file(case.path, change.path)]
-    return case.error in _SYNTAX_ERRORS and bool(changes) and all(map(blame.is_unrecorded, changes))
+    return case.error in SYNTAX_ERRORS and bool(changes) and all(map(blame.is_unrecorded, changes))
 
 
 def _other_error(view: View, case: CaseResult, edit: Step) -> dict[str, str]:
     """With a reference, the edit was judged when it was made."""
     judged = view.task is not None and view.task.reference is not None
-    if judged or not runs_tests(view.steps[-1]) or case.error in ("", *_NAME_ERRORS, *_SYNTAX_ERRORS):
+    if judged or not runs_tests(view.steps[-1]) or case.error in ("", *_NAME_ERRORS, *SYNTAX_ERRORS):
         return {}
     return {"exception": f"Change {_paths(edit)} so that the tests raise no {case.error}: {shortened(case.message)}"}
 

@@ -113,7 +113,7 @@ class Reviewer:
 
     def faults_of(self, step: Step) -> tuple[Feedback, ...]:
         """All that have been found so far."""
-        about = (piece for piece in self.kept if (piece.step, piece.attempt) == (step.index, step.attempt))
+        about = (piece for piece in self.kept if piece.is_about(step))
         return tuple(piece for piece in about if piece.fault and self._config.placement == "step")
 
     async def suggestion(self, view: View) -> str | None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from tfrl.episode import CaseResult, Step
 from tfrl.feedback.steps import command, missing_path, misuse, runs_program, runs_tests
 
+SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
+
 _SUMMARY = re.compile(r"^(FAILED|ERROR|PASSED) (\S+\.py(?:::\S+?(?:\[.*?\])?)?)(?: - (.*))?$", re.MULTILINE)
 _VERBOSE_PASS = re.compile(r"^(\S+\.py::\S+) PASSED", re.MULTILINE)
 _SECTION = re.compile(r"^_+ (?:ERROR (?:collecting|at \w+ of) )?(\S.*?) _+$", re.MULTILINE)

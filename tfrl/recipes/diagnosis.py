@@ -66,6 +66,6 @@ def diagnosis_empty_hint() -> RunConfig:
 
 
 def diagnosis_outcome_only() -> RunConfig:
-    """`diagnosis` with no feedback, which is plain GRPO."""
+    """`diagnosis` with no feedback: GRPO, and cross-entropy on its own successes."""
     config = diagnosis()
     return replace(config, feedback=FeedbackConfig(annotators=()), credit=replace(config.credit, retry=0.0, follow=0.0))

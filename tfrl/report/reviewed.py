@@ -73,15 +73,15 @@ class Reviewed:
         actions += [(step, False) for step in episode.rejected]
         turns: dict[int, list[Tried]] = {}
         for step, taken in sorted(actions, key=lambda pair: (pair[0].index, pair[0].attempt)):
-            feedback = [piece for piece in self.feedback if _is_about(piece, step)]
-            dropped = [each for each in self.dropped if _is_about(each.feedback, step)]
+            feedback = [piece for piece in self.feedback if piece.is_about(step)]
+            dropped = [each for each in self.dropped if each.feedback.is_about(step)]
             turns.setdefault(step.index, []).append(Tried(step, taken, feedback, dropped, step in episode.revised))
         return turns
 
     def strays(self) -> list[Dropped]:
         """Dropped pieces about an action that the episode does not have."""
         actions = (*self.episode.steps, *self.episode.revised, *self.episode.rejected)
-        return [each for each in self.dropped if not any(_is_about(each.feedback, step) for step in actions)]
+        return [each for each in self.dropped if not any(each.feedback.is_about(step) for step in actions)]
 
 
 def members(group: Group) -> list[Reviewed]:
@@ -96,7 +96,3 @@ def most_telling(groups: Sequence[Group], count: int) -> list[Reviewed]:
 
 def why(dropped: Dropped) -> str:
     return f"{dropped.reason}: {MEANINGS[dropped.reason]}" if dropped.reason in MEANINGS else dropped.reason
-
-
-def _is_about(piece: Feedback, step: Step) -> bool:
-    return (piece.step, piece.attempt) == (step.index, step.attempt)

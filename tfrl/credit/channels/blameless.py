@@ -17,5 +17,5 @@ class Blameless:
 
     def targets(self, trajectory: Trajectory) -> Iterator[Target]:
         for turn in trajectory.turns:
-            if trajectory.episode.imported and not (turn.faults or turn.step.unreliable):
+            if trajectory.episode.imported and turn.unblamed:
                 yield Target(turn, self.weight)

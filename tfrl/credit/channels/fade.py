@@ -22,7 +22,7 @@ class Fade:
         asides = [(step.index, trajectory.chat.turn(Message("user", step.advice))) for step in advised]
         for turn in trajectory.turns:
             seen = [aside for index, aside in asides if turn.step.sees_from <= index < turn.step.index]
-            if seen and turn.on_policy and not (turn.faults or turn.step.unreliable):
+            if seen and turn.on_policy and turn.unblamed:
                 yield Target(turn, self.weight, (_without(turn.context, seen), turn.span.ids))
 
 

@@ -33,7 +33,7 @@ def _hint(retry: Step, trajectory: Trajectory) -> tuple[Message, ...]:
     episode = trajectory.episode
     earlier = (each for each in (*episode.steps, *episode.rejected) if each.index == retry.index and each != retry)
     for step in sorted(earlier, key=lambda each: -each.attempt):
-        about = (note for note in trajectory.feedback if (note.step, note.attempt) == (step.index, step.attempt))
-        if (faults := [note for note in about if note.fault]) and (step.changes or not step.attempt):
+        faults = [note for note in trajectory.feedback if note.fault and note.is_about(step)]
+        if faults and (step.changes or not step.attempt):
             return trajectory.hints.messages(faults, step.action)
     return ()

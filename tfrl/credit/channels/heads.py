@@ -34,5 +34,5 @@ class Head:
             return None if returns is None else float(returns[step.index])
         if self.name == "outcome_model":
             return float(trajectory.episode.solved)
-        notes = [note for note in trajectory.feedback if (note.step, note.attempt) == (step.index, step.attempt)]
+        notes = [note for note in trajectory.feedback if note.is_about(step)]
         return float(not any(note.fault for note in notes)) if notes else None

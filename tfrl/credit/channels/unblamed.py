@@ -17,5 +17,5 @@ class Unblamed:
 
     def targets(self, trajectory: Trajectory) -> Iterator[Target]:
         for turn in trajectory.turns:
-            if turn.on_policy and not (turn.faults or turn.step.unreliable):
+            if turn.on_policy and turn.unblamed:
                 yield Target(turn, self.weight)
