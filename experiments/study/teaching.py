@@ -5,6 +5,7 @@
 It resumes, and each run has one core to itself.
 """
 
+import itertools
 import random
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,7 +42,19 @@ _DIAGNOSIS: Conditions = {
     "Outcome only": {"recipe": "diagnosis_outcome_only"},
     "Another task's diagnosis": {"recipe": "diagnosis", **_ANOTHER},
 }
-
+_VALIDATION = {"tasks.evaluate_on": "validation", "seed": TUNING_SEED}
+_TUNED = ("Diagnosis", "Empty hint", "Outcome only")
+_SETTINGS: Conditions = {
+    "The recipe's": {},
+    "Learning rate 5e-5": {"learn.learning_rate": 5e-5},
+    "Temperature 1, KL 0.05": {"rollout.sampling.temperature": 1, "retry_temperature": 1, "credit.reference_kl": 0.05},
+    "Temperature 0.8, groups of 8": {
+        "rollout.sampling.temperature": 0.8,
+        "retry_temperature": 0.8,
+        "groups": 8,
+        "group_size": 8,
+    },
+}
 
 _SHORT = {"horizon": 12, "stop_at": TARGET}
 _GRPO = _SHORT | {"recipe": "testbed_outcome_only", "steps": 48, "eval_every": 16}
@@ -58,8 +71,9 @@ _CHANNELS: Conditions = {
 
 def named_points() -> Iterator[tuple[str, Point]]:
     for rate in RATES:
-        point = _GRPO | {"learn.learning_rate": rate, "tasks.evaluate_on": "validation", "seed": TUNING_SEED}
-        yield f"tuning/GRPO at {rate:g}/{TUNING_SEED}", point
+        yield f"tuning/GRPO at {rate:g}/{TUNING_SEED}", _GRPO | _VALIDATION | {"learn.learning_rate": rate}
+    for (label, setting), arm in itertools.product(_SETTINGS.items(), _TUNED):
+        yield f"tuning/{arm}/{label}", {**_DIAGNOSIS[arm], **_VALIDATION, **setting, "sample_budget": 20_000}
     for part, conditions in (("channels", _CHANNELS), ("diagnosis", _DIAGNOSIS)):
         for label, condition in conditions.items():
             yield from ((f"{part}/{label}/{seed}", condition | {"seed": seed}) for seed in SEEDS)
@@ -84,7 +98,13 @@ def _tables(runs: Mapping[str, Any]) -> dict[str, str]:
     ]
     real = ([label, *(each(form, found) for form in columns)] for label, found in of("diagnosis", _DIAGNOSIS))
     small = ([label, each(episodes, found)] for label, found in of("channels", _CHANNELS))
+    tuned = (
+        [label, *(f"{runs[f'tuning/{arm}/{label}']['curve'][-1][1]:.0%}" for arm in _TUNED)]
+        for label in _SETTINGS
+        if all(f"tuning/{arm}/{label}" in runs for arm in _TUNED)
+    )
     return {
+        "tuned": table(("Settings", *_TUNED), tuned),
         "diagnosis": table(("Hint", "Before", "After", "Sampled tokens, thousands"), real),
         "teaching": table(("Trained by", "Episodes to 80%"), small),
     }
