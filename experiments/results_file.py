@@ -29,6 +29,7 @@ class Results:
             "date": datetime.date.today().isoformat(),
         }
         partial = self._path.with_suffix(".partial")
+        partial.parent.mkdir(exist_ok=True)
         text = json.dumps(self.values, indent=2)
         partial.write_text((re.sub(r"\n {6,}|\n {4}(?=[\]}])", "", text) if "runs" in self.values else text) + "\n")
         partial.replace(self._path)

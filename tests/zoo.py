@@ -13,6 +13,9 @@ from tfrl.chat.tiny import write_tiny_tokenizer
 MARKERS = ("<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>")
 LLAMA = ("<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>")
 
+MISTRAL = ("<s>", "</s>", "[INST]", "[/INST]", "[TOOL_CALLS]", "[ARGS]", "[TOOL_RESULTS]", "[/TOOL_RESULTS]")
+GEMMA = ("<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>")
+
 
 class Models:
     """Real chat templates on the tiny tokenizer, with their families' control tokens added."""
@@ -45,8 +48,13 @@ class Models:
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         tokenizer.add_tokens([AddedToken(marker, normalized=False) for marker in MARKERS])
         if name.startswith("llama"):
-            tokenizer.add_special_tokens(list(LLAMA))
+            tokenizer.add_special_tokens([*LLAMA, "<|eom_id|>"])
             configure(folder, bos_token=LLAMA[0], eos_token="<|endoftext|>")
+        if name.startswith(("mistral", "gemma")):
+            special = MISTRAL if name.startswith("mistral") else GEMMA
+            tokenizer.add_special_tokens(list(special))
+            tokenizer.add_tokens([AddedToken("<div>", normalized=False)])
+            configure(folder, bos_token=special[0], eos_token=special[1])
         tokenizer.save(str(folder / "tokenizer.json"))
         return folder
 

@@ -24,6 +24,7 @@ from tfrl.credit.loss import Loss as Loss
 from tfrl.credit.loss import LossInputs as LossInputs
 from tfrl.credit.teachers.hinted_self import HintedSelf as HintedSelf
 from tfrl.credit.teachers.protocol import Teacher as Teacher
+from tfrl.credit.teachers.separate import SeparateTeacher as SeparateTeacher
 from tfrl.credit.trajectory import Target as Target
 from tfrl.credit.trajectory import Trajectory as Trajectory
 from tfrl.credit.trajectory import Turn as Turn

@@ -120,6 +120,7 @@ class Span:
     logprobs: tuple[float, ...] = ()
     temperature: float = 1.0
     version: int = 0  # Of the weights that sampled it.
+    routes: tuple[int, ...] = ()  # As `Sample.routes`.
 
 
 @dataclass(frozen=True)
@@ -259,6 +260,7 @@ class Sample:
     temperature: float
     version: int
     stopped: bool  # False where it reached `max_tokens`, or the end of the context window, first.
+    routes: tuple[int, ...] = ()  # In a mixture of experts: for each token, a hash of some that predicted it.
 
 
 class ContextOverflow(Exception):

@@ -17,7 +17,7 @@ from tfrl.errors import InputError
 
 _Config = TypeVar("_Config")
 
-CONFIG_VERSION = 5
+CONFIG_VERSION = 6
 _RUN = "run"  # The top level of a `RunConfig`. Other paths hold for any config that has their section.
 _BEFORE: dict[int, dict[str, Any]] = {
     2: {
@@ -54,6 +54,7 @@ _BEFORE: dict[int, dict[str, Any]] = {
         "credit.unblamed": 0.0,
         "traces.failed": False,  # In the recipe `offline`.
     },
+    6: {"sampler.states": 0},
 }
 # By version, the annotators that joined the built-in ones. A user's recipe may have added its own to those.
 _NEW_ANNOTATORS = {5: "tfrl.feedback.diagnosis:Diagnosis"}

@@ -59,12 +59,19 @@ _SETTINGS: Conditions = {
 _SHORT = {"horizon": 12, "stop_at": TARGET}
 _GRPO = _SHORT | {"recipe": "testbed_outcome_only", "steps": 48, "eval_every": 16}
 _UNADVISED = _SHORT | {"recipe": "testbed_interleaved", "credit.interleave": 0.0, "credit.fade": 0.0}
+_STEP_CREDIT = {
+    "credit.step_penalty": 0.1,
+    "credit.step_bonus": 1.0,
+    "credit.reference_kl": 0.1,
+    "learn.learning_rate": 6e-4,
+}
 _LONG = {"recipe": "testbed_diagnosis", "stop_at": TARGET}
 _CHANNELS: Conditions = {
     "Distillation": _SHORT | {"recipe": "testbed_distill"},
     "Without it: GRPO": _GRPO,
     "Interleaving": _SHORT | {"recipe": "testbed_interleaved"},
     "Without it: verified steps and the KL": _UNADVISED,
+    "Step credit and the KL": _SHORT | {"recipe": "testbed_distill", "credit.distill": 0.0, **_STEP_CREDIT},
     "Diagnosis without a reference, 30 steps": _LONG,
 }
 

@@ -8,9 +8,10 @@ import time
 import pytest
 
 from tests.chat_server import Answer, ChatServer, completion, error, in_turn, tool_call
+from tfrl.chat.calls import ParseError
 from tfrl.chat.remote import RemotePolicy, listed_model
 from tfrl.chat.server import RemoteConfig, Server
-from tfrl.chat.syntax import JsonSyntax, ParseError
+from tfrl.chat.syntax import JsonSyntax
 from tfrl.episode import Call, ContextOverflow, Message, NoAnswer, Parameter, Sampling, ToolSpec
 from tfrl.errors import InputError, RunError
 
@@ -266,3 +267,34 @@ def test_the_model_is_the_one_that_is_listed():
         server.models = ["b", "a"]
         with pytest.raises(InputError, match=r"lists 2 models \(a, b\). Name one with --model"):
             asyncio.run(listed(server.url))
+
+
+@pytest.mark.parametrize(
+    ("reply", "text"),
+    [
+        ("Draft:\n```bash\nrm a\n```\n</think>\n\n```bash\nls\n```", "```bash\nls\n```"),
+        ('<tool_call>{"name": "a"}</tool_call> No.</think>submit', "submit"),
+        ("```bash\necho </think> > a\n```", None),
+        ("shell grep '</think>' a.py", None),
+    ],
+)
+def test_thinking_whose_tag_the_template_opened_is_no_part_of_the_action(reply, text):
+    with ChatServer(in_turn(completion(reply))) as server:
+        assert ask(server.url).text == (text or reply)
+
+
+def test_a_server_that_refuses_a_temperature_is_asked_without_one(caplog):
+    said = "Unsupported value: 'temperature' does not support 0 with this model."
+    with ChatServer(lambda body: error(400, said) if "temperature" in body else completion("ls")) as server:
+        assert ask(server.url, keys=[(0,), (1,)]).text == "ls"
+    assert caplog.text.count("refuses a temperature of 0") == 1
+
+
+@pytest.mark.parametrize("calls", [[], [tool_call("c1", "read", {}) | {"extra_content": {"google": {"a": "b"}}}]])
+def test_a_servers_own_fields_go_back_unless_it_refuses_them(calls):
+    reply = completion("Now.", reasoning_content="Hm.", tool_calls=calls, refusal=None, annotations=[])
+    with ChatServer(in_turn(reply, error(400, "property 'reasoning_content' is unsupported"), reply)) as server:
+        action = ask(server.url, tools=[READ])
+        ask(server.url, [*OPENING, Message("assistant", action.text, wire=action.wire), Message("tool", "Ok.")], [READ])
+    plain = {"role": "assistant", "content": "Now."} | ({"tool_calls": calls} if calls else {})
+    assert [body["messages"][2] for body in server.bodies[1:]] == [plain | {"reasoning_content": "Hm."}, plain]

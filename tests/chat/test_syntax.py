@@ -4,7 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tfrl.chat.syntax import ParseError, syntax_named, tool_schema
+from tfrl.chat.calls import ParseError
+from tfrl.chat.syntax import syntax_named, tool_schema
 from tfrl.episode import Call, Parameter, ToolSpec
 from tfrl.errors import InputError
 
@@ -183,3 +184,10 @@ def test_tool_schema():
 def test_an_unknown_syntax_is_refused():
     with pytest.raises(InputError, match="line, bash, json"):
         syntax_named("xml")
+
+
+def test_a_here_document_with_a_fence_needs_a_longer_one():
+    script, tools = "cat > a.md <<'EOF'\n```\nx\n```\nEOF", (ToolSpec("shell", "", (Parameter("command"),)),)
+    with pytest.raises(ParseError, match="longer"):
+        syntax_named("bash").parse(f"```bash\n{script}\n```", tools)
+    assert syntax_named("bash").parse(f"````bash\n{script}\n````", tools) == Call("shell", {"command": script})

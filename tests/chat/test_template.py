@@ -40,6 +40,7 @@ def tiny(tmp_path):
         ("qwen2_5", TOOLS, "off"),
         ("qwen3", TOOLS, "kept"),
         ("qwen3_instruct_2507", TOOLS, "off"),
+        ("qwen3_coder", TOOLS, "off"),
         ("llama3", (), "off"),
         ("llama3_1", TOOLS, "off"),
         ("llama3_2", (), "off"),
@@ -65,6 +66,59 @@ def test_joined_turns_equal_the_models_own_template(zoo, name, tools, thinking):
                 date_string="26 Jul 2024",
             )
             assert list(zoo.chat(name, tools, thinking).encode(messages)) == expected["input_ids"]
+
+
+@pytest.mark.parametrize(
+    ("name", "tools"),
+    [
+        ("gemma3", ()),
+        ("mistral", ()),
+        ("mistral_v2", ()),
+        ("mistral_medium_3_5", ()),
+        ("mistral_medium_3_5", TOOLS),
+        ("qwen3_5_nothink", TOOLS),
+    ],
+)
+def test_alternating_turns_equal_the_models_own_template(zoo, name, tools):
+    reference = pytest.importorskip("transformers").PreTrainedTokenizerFast.from_pretrained(zoo.folder(name))
+    chat, role = zoo.chat(name, tools), "tool" if tools else "user"
+    turns = [Message("system", "Be brief."), Message("user", "Fix it.")]
+    turns += [
+        Message("assistant", "read calc.py"),
+        Message(role, "<div>é"),
+        Message("assistant", "a"),
+        Message(role, "b"),
+    ]
+    for length in (2, 4, 6):
+        expected = reference.apply_chat_template(
+            [{"role": message.role, "content": message.content} for message in turns[:length]],
+            tools=[tool_schema(tool) for tool in tools] or None,
+            add_generation_prompt=True,
+        )
+        assert list(chat.encode(turns[:length])) == expected["input_ids"]
+    context, hint = chat.encode(turns[:2]), Message("user", "Hint.")
+    assert chat.insert(chat.extend(context, (7, 8), turns[3:4]), [hint]) == chat.encode(
+        [*turns[:2], Message("assistant", "", (7, 8)), turns[3], hint]
+    )
+
+
+def test_a_template_without_a_system_turn_gets_that_text_in_the_first(zoo):
+    text = zoo.text("mistral_v3", zoo.chat("mistral_v3").encode(OPENING))
+    assert text == "<s>[INST] Be brief.\n\nFix calc.py\n [/INST]"
+
+
+def test_a_llama_reply_that_awaits_a_tool_gets_no_second_end(zoo):
+    chat, action = zoo.chat("llama3_1"), zoo.ids("llama3_1", "test<|eom_id|>")
+    context = chat.extend(chat.encode(OPENING), action, [])
+    assert zoo.text("llama3_1", context).endswith("test<|eom_id|><|start_header_id|>assistant<|end_header_id|>\n\n")
+
+
+def test_a_template_for_tools_may_have_a_file_of_its_own(tiny):
+    usual = json.loads((tiny / "tokenizer_config.json").read_text())["chat_template"]
+    (tiny / "additional_chat_templates").mkdir()
+    (tiny / "additional_chat_templates" / "tool_use.jinja").write_text("With tools. " + usual)
+    chats = [Chat.load(tiny, tools) for tools in (TOOLS, ())]
+    assert [chat.decode(chat.encode(OPENING)).startswith("With tools.") for chat in chats] == [True, False]
 
 
 names = st.sampled_from([*MARKERS, *LLAMA, "<|im_end|>", "<|im_start|>", "<|endoftext|>"])

@@ -20,8 +20,8 @@ from tfrl.credit.pack import pack
 from tfrl.episode import Message
 from tfrl.learn.state import init_state
 from tfrl.learn.step import make_train_step
+from tfrl.model.config import Lora
 from tfrl.model.hub import load
-from tfrl.model.transformer import Lora
 
 # Of `rich_groups`, by hand. The first group's rewards are 1, 0 and a helped 1, and the second's are a helped 1, 0.5
 # and a helped 0.

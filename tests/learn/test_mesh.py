@@ -38,7 +38,7 @@ def compare_gradients(family, rank, kernel, shapes):
         model = dataclasses.replace(setting.model, lora=Lora(rank) if rank else None)
         state = init_state(model, perturbed(weights.read_weights(setting.source.folder, model), 0), LEARN, ALL)
         state = state._replace(teacher=perturbed(state.teacher, 1), reference=perturbed(state.reference, 2))
-        groups, learn = setting.stale_groups, dataclasses.replace(LEARN, remat=True)
+        groups, learn = next(each.stale_groups for each in tiny("llama")), dataclasses.replace(LEARN, remat=True)
         expected, gradient = gradient_of(model, LEARN, ALL, state, setting.batch(groups))
         assert all(expected[f"loss/{term}"] for term in ALL.active)
         if kernel:
@@ -57,8 +57,8 @@ def compare_gradients(family, rank, kernel, shapes):
 @pytest.mark.parametrize(
     ("family", "rank", "kernel", "shapes"),
     [
-        ("qwen3", 0, False, [(2, 2, 2)]),
-        ("qwen2", 4, True, [(1, 4, 2)]),
+        ("qwen3_moe", 0, False, [(2, 2, 2)]),
+        ("qwen3_5_text", 4, True, [(1, 4, 2)]),
     ],
 )
 @pytest.mark.slow
@@ -122,7 +122,7 @@ def test_the_samplers_copy_in_bfloat16_changes_no_logit(setting):
         (MeshShape(data=3), "do not multiply to the number of devices, which is 8"),
         (MeshShape(fsdp=2), "which is 8"),
         (MeshShape(tensor=8), "a host's 4 devices"),
-        (MeshShape(tensor=4), "2 key-value heads"),
+        (MeshShape(tensor=4), "2 groups of key-value heads"),
     ],
 )
 def test_a_mesh_that_cannot_be_is_refused_with_the_cause(setting, shape, message):

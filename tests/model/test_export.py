@@ -3,14 +3,16 @@ import json
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from tfrl.errors import InputError, RunError
+from tfrl.model.config import Lora
 from tfrl.model.export import export
 from tfrl.model.hub import load, resolve
 from tfrl.model.tiny import write_tiny_model
-from tfrl.model.transformer import Lora
 
 
 @pytest.fixture
@@ -101,3 +103,19 @@ def test_an_export_cut_short_at_any_file_does_not_load_and_can_be_repeated(tiny,
             resolve(str(out))
         export(*tiny, out)
         assert contents(out) == whole
+
+
+def test_an_export_has_the_sources_type_and_its_other_templates(tmp_path, caplog):
+    write_tiny_model(folder := tmp_path / "in")
+    stored = folder / "model.safetensors"
+    save_file({name: x.astype(jnp.bfloat16) for name, x in load_file(stored).items()}, stored)
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates" / "tool_use.jinja").write_text("Tools.")
+    source, out = resolve(str(folder)), tmp_path / "out"
+    model, weights = load(source)
+    for dtype, change, warned in ((None, 0.1, False), ("float32", 1e-5, False), (None, 1e-5, True)):
+        export(model, jax.tree.map(lambda x, change=change: np.asarray(x) + change, weights), source, out, dtype=dtype)
+        types = {str(x.dtype) for x in load_file(out / "model.safetensors").values()}
+        assert types == {dtype or "bfloat16"} == {json.loads((out / "config.json").read_text())["dtype"]}
+        assert ("--dtype=float32" in caplog.text) == warned
+        assert (out / "additional_chat_templates" / "tool_use.jinja").read_text() == "Tools."

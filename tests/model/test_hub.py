@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 from tfrl.errors import InputError, RunError
 from tfrl.model.export import export
-from tfrl.model.hub import describe, load, resolve, trained_with_file
+from tfrl.model.hub import describe, file_of, load, resolve
 from tfrl.model.tiny import write_tiny_model
 
 COMMIT = "0123456789" * 4
@@ -230,15 +230,15 @@ def test_tiny_random_needs_no_hub_and_survives_races_and_damage(tmp_path, monkey
 
 def test_what_an_export_was_trained_with_is_fetched_without_its_weights(hub, folder):
     hub.files = contents(folder) | {"tfrl_policy.json": b"{}"}
-    assert trained_with_file("org/tiny").read_bytes() == b"{}"
+    assert file_of("org/tiny", "tfrl_policy.json").read_bytes() == b"{}"
     assert sorted(hub.downloaded) == ["config.json", "tfrl_policy.json"]
     hub.stop()
-    assert trained_with_file("org/tiny").exists()
+    assert file_of("org/tiny", "tfrl_policy.json").exists()
 
 
 def test_a_model_that_is_no_export_is_found_to_be_none_even_offline(hub, folder):
     hub.files = contents(folder)
     resolve("org/tiny")
-    assert not trained_with_file("org/tiny").exists()
+    assert not file_of("org/tiny", "tfrl_policy.json").exists()
     hub.stop()
-    assert not trained_with_file("org/tiny").exists()
+    assert not file_of("org/tiny", "tfrl_policy.json").exists()

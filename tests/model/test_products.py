@@ -8,7 +8,8 @@ import pytest
 
 from tfrl.model import device, products
 from tfrl.model.architecture import Architecture
-from tfrl.model.transformer import Lora, Model
+from tfrl.model.config import Lora
+from tfrl.model.transformer import Model
 
 WIDE = Model(Architecture("llama", 48, 512, 64, 1, 4, 2, 8, max_positions=64))
 

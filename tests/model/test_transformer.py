@@ -9,9 +9,10 @@ from flax.traverse_util import flatten_dict
 from tfrl.errors import InputError
 from tfrl.model import device
 from tfrl.model.attention import tree_attention
+from tfrl.model.config import Lora
 from tfrl.model.hub import load, resolve
 from tfrl.model.tiny import write_tiny_model
-from tfrl.model.transformer import Lora, Model
+from tfrl.model.transformer import Model
 
 # A prompt of three tokens with two branches of two, a second tree of three, and padding.
 TOKENS = np.array([[5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 0]])

@@ -15,7 +15,8 @@ from tfrl.errors import InputError, RunError
 from tfrl.model import device
 from tfrl.model.architecture import Architecture
 from tfrl.model.attention import tree_attention
-from tfrl.model.transformer import Lora, Model
+from tfrl.model.config import Lora
+from tfrl.model.transformer import Model
 from tfrl.sample import forward
 from tfrl.sample.engine import Engine, Request
 from tfrl.sample.sampler import LocalSampler, SamplerConfig

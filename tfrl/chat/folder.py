@@ -15,6 +15,8 @@ from tfrl.errors import InputError
 
 # A run must see the same prompts on any day. This is the date that Llama 3's templates use where they have no clock.
 _TODAY = datetime(2024, 7, 26)
+TOKENIZER = "tokenizer.json"
+TEMPLATES = "additional_chat_templates"
 _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 
@@ -33,16 +35,17 @@ class ChatFiles:
 
 
 def read_chat_files(folder: Path, with_tools: bool) -> ChatFiles:
-    path = folder / "tokenizer.json"
+    path = folder / TOKENIZER
     if not path.is_file():
         raise InputError(f"{folder} has no tokenizer.json. Use a model that ships one.")
     description = read_json(path)
+    config = _optional(folder / "special_tokens_map.json") | _optional(folder / "tokenizer_config.json")
+    source = _template_source(folder, config, with_tools)
     try:
-        vocabulary = Vocabulary(description)
+        vocabulary = Vocabulary(description, source)
     except Exception as error:  # The tokenizers library raises nothing more specific.
         raise InputError(f"{path} is not a tokenizer: {error}") from error
 
-    config = _optional(folder / "special_tokens_map.json") | _optional(folder / "tokenizer_config.json")
     names = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
     names = {key: value for key, value in names.items() if key.endswith("_token") and isinstance(value, str)}
 
@@ -53,8 +56,8 @@ def read_chat_files(folder: Path, with_tools: bool) -> ChatFiles:
     known = frozenset(token for token in eos_ids if isinstance(token, int) and 0 <= token < vocabulary.size)
 
     try:
-        template = _compile(_template_source(folder, config, with_tools), names)
-    except (jinja2.TemplateSyntaxError, UnicodeDecodeError) as error:
+        template = _compile(source, names)
+    except jinja2.TemplateSyntaxError as error:
         raise InputError(f"The chat template in {folder} is not valid Jinja: {error}") from error
     return ChatFiles(folder, vocabulary, template, known)
 
@@ -76,8 +79,13 @@ def _optional(path: Path) -> dict[str, Any]:
 
 
 def _template_source(folder: Path, config: dict[str, Any], with_tools: bool) -> str:
-    path = folder / "chat_template.jinja"
-    source = path.read_text(encoding="utf-8") if path.is_file() else config.get("chat_template")
+    paths = [folder / TEMPLATES / "tool_use.jinja"] * with_tools + [folder / "chat_template.jinja"]
+    path = next(filter(Path.is_file, paths), None)
+    try:
+        source = path.read_text(encoding="utf-8-sig") if path else config.get("chat_template")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not valid Jinja in UTF-8: {error}") from error
+    source = source or _optional(folder / "chat_template.json").get("chat_template")  # A multimodal processor's.
     if isinstance(source, list):
         named = {entry.get("name"): entry.get("template") for entry in source if isinstance(entry, dict)}
         source = named["tool_use"] if with_tools and "tool_use" in named else named.get("default")

@@ -3,20 +3,27 @@
 import hashlib
 import itertools
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 
+from tfrl.chat.calls import CLOSE, OPEN, OPENING
 from tfrl.chat.server import Rejected, Server
 from tfrl.chat.syntax import tool_schema
 from tfrl.episode import Action, Key, Message, NoAnswer, Sampling, ToolSpec
 from tfrl.errors import InputError, RunError
 
+_log = logging.getLogger(__name__)
+
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+# Of a reply and of a call. Any other field is the server's own, such as its reasoning or a signature.
+_STANDARD = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
+_OF_A_CALL = {"id", "type", "function", "index"}
 # Fields that some servers refuse by name, each with the one that they take in its place.
-_FALLBACKS = {"max_tokens": "max_completion_tokens", "parallel_tool_calls": None, "seed": None}
+_FALLBACKS = {"max_tokens": "max_completion_tokens", "parallel_tool_calls": None, "seed": None, "temperature": None}
 # A server fills in what a request leaves out from the model's generation_config.json. These values change no logit.
 _NEUTRAL = {
     "top_p": 1.0,
@@ -27,7 +34,9 @@ _NEUTRAL = {
     "frequency_penalty": 0.0,
 }
 _ABOUT_A_FIELD = re.compile(r"\b(extra|additional|unexpected|field|parameter|argument|propert)", re.IGNORECASE)
-_UNSUPPORTED = re.compile(r"unsupported|not (supported|permitted|allowed)|unknown|unrecognized", re.IGNORECASE)
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (support|permitted|allowed)|unknown|unrecognized|deprecated|only 1\b", re.IGNORECASE
+)
 
 
 class _Function(msgspec.Struct):
@@ -89,19 +98,24 @@ class RemotePolicy:
             except Rejected as error:
                 said = str(error)
                 unsupported = _UNSUPPORTED.search(said)
-                renamed = {name for name in _FALLBACKS if unsupported and name in body and name in said}
+                sent = {*_FALLBACKS.keys() & body.keys(), *(name for turn in body["messages"] for name in _own(turn))}
+                renamed = {name for name in sent - {"tool_call_id"} if unsupported and name in said}
                 dropped = {name for name in neutral if name in said}
                 if not (renamed or dropped) and (unsupported or _ABOUT_A_FIELD.search(said)):
                     dropped = neutral  # It does not say which field it lacks.
                 if not (renamed or dropped):
                     raise
+                if "temperature" in renamed - self._refused:
+                    _log.warning(
+                        "%s refuses a temperature of %g, so it samples at its own.", self._model, limits.temperature
+                    )
                 self._refused |= renamed
                 self._neutral = {name: value for name, value in self._neutral.items() if name not in dropped}
 
     def _body(self, messages: Sequence[Message], key: Key, limits: Sampling) -> dict[str, Any]:
         body: dict[str, Any] = {
             "model": self._model,
-            "messages": list(_conversation(messages)),
+            "messages": [{k: v for k, v in turn.items() if k not in self._refused} for turn in _conversation(messages)],
             "max_tokens": limits.max_tokens,
             "temperature": limits.temperature,
             **self._neutral,
@@ -143,7 +157,7 @@ def _turns(messages: Sequence[Message]) -> Iterator[dict[str, Any]]:
         content = _valid(message.content)
         if message.wire:
             yield (reply := json.loads(message.wire))
-            unanswered = [call["id"] for call in reply["tool_calls"]]
+            unanswered = [call["id"] for call in reply.get("tool_calls", ())]
         elif message.role != "assistant" and unanswered:
             yield from ({"role": "tool", "tool_call_id": name, "content": content} for name in unanswered)
             unanswered = []
@@ -159,15 +173,37 @@ def _action(data: Any, turn: int) -> Action:
         raise ValueError("the server gave up on the reply")
     choice, usage = completion.choices[0], completion.usage
     content = choice.message.content or choice.message.refusal or ""
-    text = _THINKING.sub("", content if isinstance(content, str) else "".join(part.text for part in content))
-    wire = None
+    text = _answer(content if isinstance(content, str) else "".join(part.text for part in content))
+    message = data["choices"][0]["message"]
+    wire = (
+        json.dumps({"role": "assistant", "content": _valid(text) or "(empty)", **own})
+        if (own := _own(message))
+        else None
+    )
     if calls := choice.message.tool_calls:
-        sent_back = [_sent_back(call, f"call{turn:03d}{index:02d}") for index, call in enumerate(calls)]
-        wire = json.dumps({"role": "assistant", "content": _valid(text) or None, "tool_calls": sent_back})
-        prose = "" if text.lstrip().startswith("{") or "<tool_call>" in text else text  # It would read as a call.
+        sent_back = [
+            _sent_back(call, f"call{turn:03d}{index:02d}") | _own(message["tool_calls"][index], _OF_A_CALL)
+            for index, call in enumerate(calls)
+        ]
+        wire = json.dumps({"role": "assistant", "content": _valid(text) or None, **own, "tool_calls": sent_back})
+        prose = "" if text.lstrip().startswith("{") or OPENING.search(text) else text  # It would read as a call.
         text = "\n".join(filter(None, (prose, *map(_spelt, calls))))
     written, read = (usage.completion_tokens or 0, usage.prompt_tokens or 0) if usage else (0, 0)
     return Action(text, cut_off=choice.finish_reason == "length", tokens=written, wire=wire, context_tokens=read)
+
+
+def _own(fields: dict[str, Any], standard: set[str] = _STANDARD) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in standard and value is not None}
+
+
+def _answer(text: str) -> str:
+    """Without the thinking, whose tag the template may have opened. A tag in quotes, or in a call, ends none."""
+    thought, end, answer = text.partition("</think>")
+    quoted = thought.endswith(("'", '"', "`")) and answer.startswith(thought[-1])
+    in_a_call = thought.count("```") % 2 or thought.count(OPEN) > thought.count(CLOSE)
+    if end and "<think>" not in thought and not (quoted or in_a_call):
+        return answer.lstrip()
+    return _THINKING.sub("", text)
 
 
 def _spelt(call: _ToolCall) -> str:

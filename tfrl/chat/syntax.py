@@ -1,23 +1,19 @@
 """The ways in which a policy writes a tool call."""
 
 import json
-import math
 import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
+from tfrl.chat.calls import CLOSE, OPEN, ParseError, only_call
 from tfrl.episode import Call, ToolSpec
 from tfrl.errors import InputError
 
 SyntaxName = Literal["line", "bash", "json", "plain"]
 
 _SHELL, _WRITE = "shell", "write"
-
-
-class ParseError(Exception):
-    """The text holds no call. The message is what the policy is told, and never quotes the action."""
 
 
 class Syntax(Protocol):
@@ -129,6 +125,7 @@ _BUILTIN = re.compile(
     r"""test\s+(?:[-!(\\]|["']?\$|(?:"[^"]*"|'[^']*'|\S+)\s+(?:[=!]?=|-(?:eq|ne|[lg][te]|[no]t|ef))\s)"""
     r"|read\s+(?:-|[\w \t]*<)"
 )
+HERE_DOCUMENT_END = re.compile(r"(?<!<)<<-? ?['\"\\]?([A-Za-z_]\w*)")
 # How a shell's user gives a command a whole file. Its text is taken as it stands.
 _HERE_DOCUMENT = re.compile(
     rf"""{_WRITE}[ \t]+(?P<path>{_QUOTED.pattern}|[^\s<]+)[ \t]*<<[ \t]*(["']?)(?P<end>\w+)\2[ \t\r]*\n"""
@@ -153,7 +150,10 @@ class BashSyntax:
         return "\n".join(lines + [f"{_usage(tool)}: {tool.description}" for tool in others])
 
     def parse(self, text: str, tools: Sequence[ToolSpec]) -> Call:
-        blocks = [block[3].strip() for block in _FENCED.finditer(text) if block[2].lower() in ("bash", "sh", "shell")]
+        found = [block for block in _FENCED.finditer(text) if block[2].lower() in ("bash", "sh", "shell")]
+        if found and _ends_in_a_document(found[0][3], text[found[0].end() :]):
+            raise ParseError("A here-document holds a code fence. Put the block in a longer one, such as ````bash.")
+        blocks = [block[3].strip() for block in found]
         if len(blocks) != 1 or not blocks[0]:
             raise ParseError("Reply with exactly one ```bash block that holds a command.")
         script = blocks[0]
@@ -185,6 +185,12 @@ class BashSyntax:
         return _fence(shlex.join([call.tool, *values]))
 
 
+def _ends_in_a_document(script: str, rest: str) -> bool:
+    """Whether a here-document of the script ends only in the text after it."""
+    inside, after = ({line.strip() for line in text.splitlines()} for text in (script, rest))
+    return any(end in after and end not in inside for end in HERE_DOCUMENT_END.findall(script))
+
+
 def _bare(script: str) -> str:
     """Without comments and line continuations, both of which `shlex` reads otherwise than bash does."""
     return _QUOTED_ESCAPED_OR_COMMENT.sub(lambda found: "" if found[0].startswith(("#", "\\\n")) else found[0], script)
@@ -214,15 +220,12 @@ class PlainSyntax:
         return "\n".join(map(str, call.args.values()))
 
 
-OPEN, CLOSE, PYTHON_TAG = "<tool_call>", "</tool_call>", "<|python_tag|>"
-_NOT_JSON = "The tool call is not valid JSON."
-_NO_CALL = "A tool call is a JSON object with a name and an object of arguments."
 _JSON_FORM = f'{OPEN}\n{{"name": "TOOL", "arguments": {{"NAME": "VALUE"}}}}\n{CLOSE}'
 
 
 @dataclass(frozen=True)
 class JsonSyntax:
-    """The model's own tool call: Qwen's, in `<tool_call>` tags, or Llama 3's bare object. It renders Qwen's."""
+    """The model's own tool call, in any form that `calls` knows. It renders JSON in `<tool_call>` tags."""
 
     native: bool = True
 
@@ -230,51 +233,10 @@ class JsonSyntax:
         return ""
 
     def parse(self, text: str, tools: Sequence[ToolSpec]) -> Call:
-        text = text.strip().removeprefix(PYTHON_TAG).lstrip()
-        bare = text.startswith("{")
-        if not bare and OPEN not in text:
-            raise ParseError("Reply with exactly one tool call.")
-        call, after = call_at(text if bare else text.partition(OPEN)[2].lstrip())
-        if OPEN in after or after.lstrip(";, \n").startswith("{"):
-            raise ParseError("Make one tool call at a time.")
-        if not bare and not after.startswith(CLOSE):
-            raise ParseError("Close the tool call's tag right after its JSON object.")
-        return call
+        return only_call(text)
 
     def render(self, call: Call, tools: Sequence[ToolSpec]) -> str:
         return f"{OPEN}\n{json.dumps({'name': call.tool, 'arguments': call.args}, ensure_ascii=False)}\n{CLOSE}"
-
-
-def call_at(text: str) -> tuple[Call, str]:
-    """The JSON call that `text` starts with, and what follows. An argument may hold the closing tag."""
-    try:
-        call, end = _DECODER.raw_decode(text)
-    except (ValueError, RecursionError):
-        raise ParseError(_NOT_JSON) from None
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        raise ParseError(_NO_CALL)
-    return Call(call["name"], arguments_of(call.get("arguments", call.get("parameters", {})))), text[end:].strip()
-
-
-def arguments_of(given: Any) -> dict[str, Any]:
-    """An object, or a string of JSON that holds one."""
-    try:
-        arguments = _DECODER.decode(given) if isinstance(given, str) else given
-    except (ValueError, RecursionError):
-        raise ParseError(_NOT_JSON) from None
-    if not isinstance(arguments, dict):
-        raise ParseError(_NO_CALL)
-    return arguments
-
-
-def _finite(text: str) -> float:
-    """Refuses NaN and infinity, which a stored episode could not hold."""
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not finite")
-    return number
-
-
-_DECODER = json.JSONDecoder(strict=False, parse_float=_finite, parse_constant=_finite)
 
 
 def tool_schema(tool: ToolSpec) -> dict[str, Any]:

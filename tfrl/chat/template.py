@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tfrl.chat.calls import split_calls
+from tfrl.chat.calls import TOOL_CALLS, split_calls
 from tfrl.chat.folder import ChatFiles, read_chat_files
 from tfrl.chat.syntax import JsonSyntax, describe_tools, tool_schema
 from tfrl.episode import Call, Ids, Message, Parameter, ToolSpec
@@ -27,6 +27,7 @@ _CACHED_TURNS = 16384
 _QUESTION, _REPLY, _FOLLOW_UP = "TfrlQuestion", "TfrlReply", "TfrlFollowUp"
 _EXCHANGE = (Message("user", _QUESTION), Message("assistant", _REPLY))
 _NAME = "tfrl_tool"
+_CALL_ID = "tfrlcall0"  # Mistral's templates want nine letters or digits.
 _TOOL = tool_schema(ToolSpec(_NAME, "A tool.", (Parameter("value"),)))
 
 Schema = dict[str, Any]
@@ -45,20 +46,25 @@ class Chat:
         self._knows_tools = _NAME in self._render(_EXCHANGE[:1], tools=[_TOOL])
 
         question, prompted = self._render(_EXCHANGE[:1]), self._render(_EXCHANGE[:1], prompt=True)
-        if not prompted.startswith(question) or prompted == question:
+        if not prompted.startswith(question):
             raise self._unsupported("adds no generation prompt after the last message")
         self._prompt = self._vocabulary.encode(prompted[len(question) :])
         self._prompt_opens_thinking = self._think in self._prompt and self._end_think not in self._prompt
         if thinking == "off" and self._prompt_opens_thinking:
             raise InputError(f"The model in {files.folder} always thinks. Set thinking to 'kept' or 'stripped'.")
 
-        self._closing_text = self._render(_EXCHANGE).partition(_REPLY)[2]
+        before_reply, _, self._closing_text = self._render(_EXCHANGE).partition(_REPLY)
+        # Mistral has no generation prompt, since the end of the user's turn is one. A space may start its reply.
+        self._lead = "" if self._prompt else before_reply.removeprefix(question)
+        if self._lead.strip() or not (self._prompt or question.partition(_QUESTION)[2].strip()):
+            raise self._unsupported("adds no generation prompt after the last message")
         follow_up = self._render([*_EXCHANGE, Message("user", _FOLLOW_UP)]).partition(_REPLY)[2]
         self._closing = self._vocabulary.encode(self._closing_text)
         ends = [token for token in self._closing if token in self._vocabulary.control.values()]
         if not ends or not follow_up.startswith(self._closing_text):
             raise self._unsupported("does not end each of the assistant's turns with the same special token")
         self._end_of_turn = ends[0]
+        self._endings = {ends[0], self._vocabulary.control.get("<|eom_id|>")}  # Llama 3.1's, where it awaits a tool.
         self._trims = f" {_REPLY} " not in self._render([_EXCHANGE[0], Message("assistant", f" {_REPLY} ")])
 
         self.stop_ids: frozenset[int] = files.eos_ids | {self._end_of_turn}
@@ -109,7 +115,11 @@ class Chat:
 
     def at_prompt(self, context: Ids) -> tuple[Ids, Ids]:
         """The context up to its last generation prompt, and the start of the reply, if that was dictated."""
-        size = len(self._prompt)
+        size, call = len(self._prompt), self._vocabulary.control.get(TOOL_CALLS)
+        if not size:
+            begun = context[_after_last(self._end_of_turn, context) :] if self._end_of_turn in context else context
+            end = len(context) - len(begun) + begun.index(call) if call in begun else len(context)
+            return context[:end], context[end:]
         ends = (end for end in range(len(context), size - 1, -1) if context[end - size : end] == self._prompt)
         end = next(ends, len(context))
         return context[:end], context[end:]
@@ -129,7 +139,9 @@ class Chat:
         text = self._calls_text("", [Call(name or _NAME, {_QUESTION: ""})])
         if name is None:
             return self._unthinking(text.partition(_NAME)[0])
-        return self._unthinking(text.rpartition(_QUESTION)[0].removesuffix('{"').rstrip(" "))
+        return self._unthinking(
+            text.rpartition(_QUESTION)[0].removesuffix('{"').removesuffix("<parameter=").rstrip(" ")
+        )
 
     def _unthinking(self, text: str) -> Ids:
         end = (self._end_think,) if self._prompt_opens_thinking and self._end_think is not None else ()
@@ -137,16 +149,17 @@ class Chat:
 
     def _calls_text(self, content: str, calls: Sequence[Call]) -> str:
         """As the template writes them, if that can be read back."""
-        functions = [{"type": "function", "function": {"name": call.tool, "arguments": call.args}} for call in calls]
-        follow_up = Message("user", _FOLLOW_UP)
-        head, _, tail = self._render([*_EXCHANGE, follow_up]).partition(_REPLY)
-        with contextlib.suppress(InputError):  # Llama 3's refuses a second call.
-            whole = self._render([_EXCHANGE[0], Message("assistant", content), follow_up], calls=functions)
-            text = whole.removeprefix(head).removesuffix(tail)
-            if whole == head + text + tail and len(split_calls(text, [call.tool for call in calls])[1]) == len(calls):
-                return text
+        functions = [{"name": call.tool, "arguments": call.args} for call in calls]
+        tool_calls = [{"id": _CALL_ID, "type": "function", "function": function} for function in functions]
+        for role in ("user", "tool"):  # After a call, Mistral's takes only a result.
+            with contextlib.suppress(InputError):  # Llama 3's refuses a second call.
+                head, _, tail = self._render([*_EXCHANGE, follow_up := Message(role, _FOLLOW_UP)]).partition(_REPLY)
+                whole = self._render([_EXCHANGE[0], Message("assistant", content), follow_up], calls=tool_calls)
+                text = whole.removeprefix(head := head.removesuffix(self._lead)).removesuffix(tail)
+                if whole == head + text + tail and len(split_calls(text, [c.tool for c in calls])[1]) == len(calls):
+                    return text
         spelt = (JsonSyntax().render(Call(self._guard(call.tool), self._guard(call.args)), ()) for call in calls)
-        return "\n".join(filter(None, (self._guard(content), *spelt)))
+        return self._lead + "\n".join(filter(None, (self._guard(content), *spelt)))
 
     def decode(self, ids: Sequence[int]) -> str:
         """An action's text, with markers such as `<tool_call>` and without the stop token."""
@@ -165,9 +178,9 @@ class Chat:
         return ids[: ids.index(self._think)] if self._think in ids else ids
 
     def _history(self, context: Ids) -> Ids:
-        if tuple(context[-len(self._prompt) :]) != self._prompt:
+        if tuple(context[(end := len(context) - len(self._prompt)) :]) != self._prompt:
             raise ValueError("The context does not end in the generation prompt.")
-        return tuple(context[: -len(self._prompt)])
+        return tuple(context[:end])
 
     def _turns(self, messages: Sequence[Message]) -> list[int]:
         ids: list[int] = []
@@ -185,7 +198,7 @@ class Chat:
         if self._thinking == "stripped":
             ids = ids if message.ids is None else self._without_thinking(ids)
             prompt = prompt[: prompt.index(self._think)] if self._prompt_opens_thinking else prompt
-        if ids[-1:] == (self._end_of_turn,):
+        if ids and ids[-1] in self._endings:
             return prompt + ids + self._closing[self._closing.index(self._end_of_turn) + 1 :]
         return prompt + ids + self._closing
 
@@ -194,19 +207,27 @@ class Chat:
         if opening:
             text = self._opening_text(messages)
         elif messages[0].role == "assistant":
-            text = self._vocabulary.guard(messages[0].content.strip() if self._trims else messages[0].content)
+            content = messages[0].content
+            text = self._lead + self._vocabulary.guard(content.strip() if self._trims else content)
         else:
             text = self._turn_text(messages)
         return array("i", self._vocabulary.encode(text, first=opening))
 
     def _opening_text(self, messages: Sequence[Message]) -> str:
-        if self._knows_tools or not self._tools:
-            return self._render(messages, tools=self._tools)
         first, *rest = messages
-        description = describe_tools(self._tools)
-        if first.role != "system":
-            return self._render([Message("system", description), *messages])
-        return self._render([Message("system", f"{first.content}\n\n{description}".lstrip()), *rest])
+        if self._tools and not self._knows_tools:
+            system, rest = (first.content, rest) if first.role == "system" else ("", list(messages))
+            first = Message("system", f"{system}\n\n{describe_tools(self._tools)}".lstrip())
+        if first.role == "system" and not self._knows_system:
+            first, rest = Message("user", "\n\n".join(each.content for each in (first, *rest)).lstrip()), []
+        return self._render([first, *rest], tools=self._tools if self._knows_tools else ())
+
+    @functools.cached_property
+    def _knows_system(self) -> bool:
+        try:
+            return _FOLLOW_UP in self._render([Message("system", _FOLLOW_UP), _EXCHANGE[0]])
+        except InputError:
+            return False
 
     def _turn_text(self, messages: Sequence[Message]) -> str:
         if not self._knows_tools:
@@ -217,7 +238,10 @@ class Chat:
         self, messages: Sequence[Message], tools: Sequence[Schema] = (), prompt: bool = False, calls: Sequence[Any] = ()
     ) -> str:
         """`calls` are those of the assistant's turn."""
-        extra = {"assistant": {"tool_calls": list(calls)}} if calls else {}
+        extra: dict[str, Any] = {
+            "assistant": {"tool_calls": list(calls)} if calls else {},
+            "tool": {"tool_call_id": _CALL_ID},
+        }
         turns = [{"role": each.role, "content": each.content, **extra.get(each.role, {})} for each in messages]
         return self._files.render(
             messages=self._guard(turns),
@@ -237,7 +261,7 @@ class Chat:
     def _unsupported(self, cause: str) -> InputError:
         return InputError(
             f"The chat template in {self._files.folder} {cause}, so turns cannot be appended to a context. "
-            "Use a model with a ChatML or Llama 3 template, or put such a chat_template.jinja in the folder."
+            "Use a model with its family's usual template, or put such a chat_template.jinja in the folder."
         )
 
 

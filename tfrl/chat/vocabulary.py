@@ -15,15 +15,17 @@ _SLOT = "\ufdd1"  # Stands for a control token while the text around it is token
 _UNENCODABLE = re.compile(f"[{_GUARD}{_SLOT}\ud800-\udfff]")
 # Qwen does not flag <think> or <tool_call> as special, but they carry structure all the same.
 _MARKER = re.compile(r"<.+>|\[.+\]")
+_BARE_TAG = re.compile(r"</?(?!think>)([a-z][a-z0-9]*)>")  # Gemma has tokens for HTML's tags, which are plain text.
 
 
 class Vocabulary:
     """Wraps the contents of a `tokenizer.json`."""
 
-    def __init__(self, description: dict[str, Any]) -> None:
+    def __init__(self, description: dict[str, Any], template: str = "") -> None:
         added = description.get("added_tokens", [])
-        control = [token for token in added if token["special"] or _MARKER.fullmatch(token["content"])]
-        flagged = [{**token, "special": token in control} for token in added]
+        control = [token for token in added if token["special"] or _is_marker(token["content"], template)]
+        names = {token["content"] for token in control}
+        flagged = [{**token, "special": token["content"] in names} for token in added]
         self._tokenizer = Tokenizer.from_str(json.dumps({**description, "added_tokens": flagged}))
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
@@ -40,6 +42,11 @@ class Vocabulary:
         self._control_token = re.compile("|".join(map(_pattern, control)) or "(?!)")
         self._by_bare_name = {name.strip(): token for name, token in self.control.items()}
 
+    @property
+    def tokens(self) -> dict[int, str]:
+        """By id."""
+        return {id: token for token, id in self._tokenizer.get_vocab().items() if token != _SLOT}
+
     def guard(self, content: str) -> str:
         """Makes `encode` read `content` as text, wherever a template puts it. Lone surrogates become escapes."""
         content = _UNENCODABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", content)
@@ -54,6 +61,11 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._tokenizer.decode([token for token in ids if token < self.size], skip_special_tokens=False)
+
+
+def _is_marker(name: str, template: str) -> bool:
+    tag = _BARE_TAG.fullmatch(name)
+    return f"<{tag[1]}>" in template if tag else bool(_MARKER.fullmatch(name))
 
 
 def _pattern(token: dict[str, Any]) -> str:

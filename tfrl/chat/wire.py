@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from tfrl.chat.syntax import ParseError, arguments_of
+from tfrl.chat.calls import ParseError, arguments_of
 from tfrl.chat.template import Chat
 from tfrl.episode import Call, Message
 

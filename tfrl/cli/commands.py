@@ -7,7 +7,7 @@ from absl import flags
 
 import tfrl
 from tfrl.cli import bench, environments, evaluate, lookup, serve, tasks, traces
-from tfrl.cli.command import RECIPE, Command, Result
+from tfrl.cli.command import RECIPE, Command, Result, whole_number
 from tfrl.errors import InputError
 
 
@@ -35,7 +35,9 @@ def _compile(given: flags.FlagValues, _: Sequence[str]) -> Result:
 
 def _export(given: flags.FlagValues, _: Sequence[str]) -> Result:
 
-    return {"path": str(tfrl.export(given.workdir, given.out))}
+    step = whole_number(given, "step") if given["step"].present else None
+    path = tfrl.export(given.workdir, given.out, adapter=given.adapter, step=step, dtype=given.dtype or None)
+    return {"path": str(path)}
 
 
 def _report(given: flags.FlagValues, workdirs: Sequence[str]) -> Result:
@@ -82,9 +84,14 @@ COMMANDS = {
     **traces.COMMANDS,
     **serve.COMMANDS,
     "export": Command(
-        "Writes a run's newest weights as a folder that transformers loads.",
+        "Writes a run's weights as a folder that transformers loads.",
         _export,
         required={"workdir": "The run.", "out": "A new or empty folder."},
+        optional={
+            "step": "The checkpoint to take. By default, the newest.",
+            "dtype": "float32, bfloat16 or float16. By default the source's, or for an adapter float32.",
+        },
+        switches={"adapter": "Writes only the LoRA adapter, as peft and vLLM read it."},
     ),
     "report": Command(
         "Writes one HTML page about a run or an evaluation, or one that compares several.",

@@ -168,7 +168,8 @@ def _continuations(trajectory: Trajectory, credit: CreditConfig, shape: BatchSha
 def _action(turn: Turn) -> Continuation:
     if not turn.on_policy:
         return Continuation(turn.context, turn.span.ids)
-    return Continuation(turn.context, turn.span.ids, {}, turn.span.logprobs, turn.span.temperature or 1.0)
+    span = turn.span
+    return Continuation(turn.context, span.ids, {}, span.logprobs, span.temperature or 1.0, routes=span.routes)
 
 
 def _is_whole(episode: Episode) -> bool:

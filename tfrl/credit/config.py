@@ -28,6 +28,7 @@ from tfrl.credit.estimators.group_mean import GroupMean
 from tfrl.credit.estimators.protocol import Estimator
 from tfrl.credit.loss import Loss, LossName, Need, needs_of
 from tfrl.credit.teachers.protocol import Teacher
+from tfrl.credit.teachers.separate import SeparateTeacher
 from tfrl.errors import InputError
 
 HEADS = ("value", "outcome_model", "process_model")
@@ -103,10 +104,11 @@ class CreditConfig(Bounded):
 
     @functools.cached_property
     def _switches(self) -> list[tuple[Channel, float]]:
+        teaches_all = self.separate_teacher is not None and self.separate_teacher.actions == "all"
         return [
             (PolicyGradient(self.outcome, self.step_penalty, self.step_bonus), any(getattr(self, n) for n in _POLICY)),
             (ReferenceKl(self.reference_kl), self.reference_kl),
-            (Distill(self.distill, self.distill_steps), self.distill),
+            (Distill(self.distill, self.distill_steps, teaches_all), self.distill),
             (Retry(self.retry), self.retry),
             (Follow(self.follow, self.mastered), self.follow),
             (Verified(self.verified, self.mastered), self.verified),
@@ -141,6 +143,10 @@ class CreditConfig(Bounded):
     def needing(self, need: Need) -> list[str]:
         """The names of the active channels whose losses have this need."""
         return [name for name, loss in self.losses.items() if need in needs_of(loss)]
+
+    @property
+    def separate_teacher(self) -> SeparateTeacher | None:
+        return self.teacher if isinstance(self.teacher, SeparateTeacher) else None
 
     @property
     def helps(self) -> set[str]:

@@ -26,6 +26,7 @@ class Entries(NamedTuple):
     temperature: np.ndarray
     teacher_source: np.ndarray
     label: np.ndarray  # For a head.
+    route: np.ndarray  # As `Sample.routes`, or 0.
     weights: dict[str, np.ndarray]  # By term, with the denominator folded in: the device only sums.
 
 
@@ -69,6 +70,7 @@ def pack(
         temperature=np.ones(size, np.float32),
         teacher_source=np.zeros(size, np.int32),
         label=np.zeros(size, np.float32),
+        route=np.zeros(size, np.int32),
         weights={term: np.zeros(size, np.float32) for term in terms},
     )
     places = {}
@@ -91,6 +93,7 @@ def pack(
                 entries.sampled[place] = True
                 entries.logprob[place] = item.logprobs
                 entries.temperature[place] = item.temperature
+                entries.route[place] = item.routes or 0
             if item.hinted:
                 entries.teacher_source[place] = teacher_sources[item.teacher_path][len(item.hinted) - 1 :]
             for term, weight in item.weights.items():

@@ -26,6 +26,7 @@ class Continuation:
     temperature: float = 1.0
     hinted: Ids = ()  # The context as the teacher sees it.
     label: float = 0.0  # What a head should say.
+    routes: tuple[int, ...] = ()  # The sampler's, as `logprobs` are.
 
     # The last target predicts nothing, so no row needs it.
     @cached_property

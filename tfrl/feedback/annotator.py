@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Protocol
 
-from tfrl.chat.syntax import ParseError, Syntax
+from tfrl.chat.calls import ParseError
+from tfrl.chat.syntax import Syntax
 from tfrl.episode import Call, Change, Feedback, Step, ToolSpec
 from tfrl.feedback.probe import Prober
 from tfrl.tasks.task import Grader, Task

@@ -113,17 +113,21 @@ class Checkpoints:
         return None
 
 
-def restore_params(folder: Path, template: Any) -> tuple[int, Any]:
-    """The step and `TrainState.params` of the newest whole checkpoint. It changes nothing, stored or in `template`.
+def restore_params(folder: Path, template: Any, wanted: int | None = None) -> tuple[int, Any]:
+    """The step and `TrainState.params` of the newest whole checkpoint, or of the `wanted` step's.
 
-    The leaves of `template` may be arrays or `jax.ShapeDtypeStruct`s.
+    It changes nothing, stored or in `template`, whose leaves may be arrays or `jax.ShapeDtypeStruct`s.
     """
     shelf = shelf_at(folder)
-    for step in reversed(shelf.steps()):
+    if wanted is not None and wanted not in (steps := shelf.steps()):
+        raise InputError(f"{shelf.folder} has no checkpoint of step {wanted}. It keeps those of the steps {steps}.")
+    for step in reversed(shelf.steps()) if wanted is None else [wanted]:
         path = shelf.path(step)
         try:
             saved = manifest.verify(path, only="params/")
         except manifest.Damaged as damage:
+            if wanted is not None:
+                raise InputError(f"The checkpoint {path} is damaged ({damage}). Give another step.") from None
             _log.warning("The checkpoint %s is damaged (%s), and was passed over.", path, damage)
             continue
         _check_shapes(path, "params", saved["params"], template)

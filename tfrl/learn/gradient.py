@@ -8,6 +8,7 @@ then enters the chunks as a constant weight, which gives the exact gradient.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -18,18 +19,35 @@ from jaxtyping import Array
 from tfrl.credit.config import CreditConfig
 from tfrl.credit.pack import Batch, Entries
 from tfrl.credit.tree import Tokens
-from tfrl.learn import heads
+from tfrl.learn import heads, routing
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.objective import Metrics, Objective, Scores, Vocab, add, score_chunk
 from tfrl.learn.score import forward, from_chunks, into_chunks, logits_at, take
 from tfrl.learn.state import TrainState, params_shardings
-from tfrl.model.transformer import Hidden, Model, Weights
+from tfrl.model.layers import Hidden
+from tfrl.model.transformer import UNKNOWN_LOGIT, Model, Weights
 
 Params = dict[str, Weights]
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Scorer:
+    """A model that gets no gradient: a teacher, or the reference."""
+
+    model: Model = field(metadata={"static": True})
+    weights: Weights
+
+
 def sums_and_gradient(
-    model: Model, learn: LearnConfig, credit: CreditConfig, state: TrainState, batch: Batch, first: Any, end: Any
+    model: Model,
+    learn: LearnConfig,
+    credit: CreditConfig,
+    state: TrainState,
+    batch: Batch,
+    first: Any,
+    end: Any,
+    separate: Scorer | None = None,
 ) -> tuple[Metrics, Params]:
     """Of the micro-batches from `first` up to `end`. Both add up over the parts of a batch."""
     if set(batch.entries.weights) != set(credit.active):
@@ -46,12 +64,16 @@ def sums_and_gradient(
     def add_micro_batch(index: Array, carry: tuple[Metrics, Params]) -> tuple[Metrics, Params]:
         tokens, teacher_tokens, entries = take((batch.student, batch.teacher, batch.entries), index)
         # The rows that only score come first, so that their memory is free before the student's is held.
-        scorers = {}
+        scorers, vocab = {}, model.architecture.vocab_size
         if names := credit.needing("teacher"):
-            scorers["teacher"] = _scorer(model, merged(state.teacher), teacher_tokens, entries, names, "teacher_source")
+            teacher = separate or Scorer(model, merged(state.teacher))
+            scorers["teacher"] = _logprobs(teacher, vocab, teacher_tokens, entries, names, "teacher_source")
         if names := credit.needing("reference"):
-            scorers["reference"] = _scorer(model, merged(state.reference), tokens, entries, names, "source")
-        hidden, backward = jax.vjp(lambda p: forward(model, merged(p["model"]), tokens, learn.remat), state.params)
+            reference = Scorer(model, merged(state.reference))
+            scorers["reference"] = _logprobs(reference, vocab, tokens, entries, names, "source")
+        hidden, backward, routes = jax.vjp(
+            lambda p: tuple(forward(model, merged(p["model"]), tokens, learn.remat)), state.params, has_aux=True
+        )
         chunks, count = into_chunks(entries, learn.logit_chunk)
 
         def others_of(chunk: Entries) -> dict[str, Vocab]:
@@ -61,7 +83,7 @@ def sums_and_gradient(
             logits = logits_at(model, merged(state.params["model"]), hidden, chunk.source)
             return score_chunk(logits, others_of(chunk), chunk)
 
-        sums, slopes = carry[0], Scores()
+        sums, slopes = routing.add(carry[0], routes, tokens, entries), Scores()
         if credit.needing("actions"):
             by_action, slopes = _by_action(objective, score, chunks, count, step)
             sums = add(sums, by_action)
@@ -84,7 +106,7 @@ def sums_and_gradient(
         sums, (gradient, d_hidden) = jax.lax.fori_loop(0, count, add_chunk, start)
         return sums, placed(optax.tree.add(gradient, backward(d_hidden.astype(hidden.dtype))[0]))
 
-    start = objective.zeros(model.architecture.vocab_size), placed(optax.tree.zeros_like(state.params))
+    start = objective.zeros(model.architecture), placed(optax.tree.zeros_like(state.params))
     return jax.lax.fori_loop(first, end, add_micro_batch, start)
 
 
@@ -106,16 +128,17 @@ def _by_action(
     return sums, {name: slopes[name] for name in ("student", "tempered")}
 
 
-def _scorer(
-    model: Model, weights: Weights, tokens: Tokens, entries: Entries, channels: Sequence[str], source: str
+def _logprobs(
+    scorer: Scorer, vocab: int, tokens: Tokens, entries: Entries, channels: Sequence[str], source: str
 ) -> Callable[[Entries], Vocab]:
-    """The teacher or the reference on one micro-batch. It computes nothing where its channels have no weight."""
+    """On one micro-batch, over the student's `vocab`. It computes nothing where its channels have no weight."""
+    model, weights = scorer.model, scorer.weights
 
     def is_wanted(part: Entries) -> Array:
         return jnp.any(jnp.stack([part.weights[name] for name in channels]))
 
     unused = jnp.zeros((*tokens.ids.shape, model.architecture.hidden_size), model.dtype)
-    hidden = jax.lax.cond(is_wanted(entries), lambda: forward(model, weights, tokens), lambda: unused)
+    hidden = jax.lax.cond(is_wanted(entries), lambda: forward(model, weights, tokens).hidden, lambda: unused)
 
     def logprobs(chunk: Entries) -> Vocab:
         logits = jax.lax.cond(
@@ -123,6 +146,8 @@ def _scorer(
             lambda: logits_at(model, weights, hidden, getattr(chunk, source)),
             lambda: jnp.zeros((model.architecture.vocab_size, *chunk.real.shape), jnp.float32),
         )
+        if more := vocab - len(logits):  # Models of one tokenizer pad their vocabularies to different sizes.
+            logits = jax.lax.pad(logits, jnp.float32(UNKNOWN_LOGIT), [(0, more, 0), (0, 0, 0), (0, 0, 0)])
         return jax.nn.log_softmax(logits, axis=0)  # Outside, so that it is not fused with the product.
 
     return logprobs

@@ -12,6 +12,7 @@ from tfrl.credit.config import BatchShape, CreditConfig
 from tfrl.credit.loss import Loss, LossInputs, Need, needs_of
 from tfrl.credit.pack import Entries, pack
 from tfrl.errors import InputError
+from tfrl.learn import routing
 from tfrl.learn.config import LearnConfig
 from tfrl.learn.logprob import logprob
 from tfrl.learn.losses import heads
@@ -19,6 +20,7 @@ from tfrl.learn.losses.clipped import Clipped
 from tfrl.learn.losses.cross_entropy import cross_entropy
 from tfrl.learn.losses.kl import Kl
 from tfrl.learn.score import take
+from tfrl.model.architecture import Architecture
 
 Metrics = dict[str, Array]
 Vocab = Float[Array, "vocab rows entries"]
@@ -70,9 +72,10 @@ class Objective:
             self._add(sums, name, entries, scores, step, by_action=by_action)
         return sums
 
-    def zeros(self, vocab_size: int) -> Metrics:
+    def zeros(self, architecture: Architecture) -> Metrics:
         """Where the sums start."""
-        return {name: jnp.zeros((), jnp.float32) for name in jax.eval_shape(lambda: self._of_padding(vocab_size))}
+        names = jax.eval_shape(lambda: self._of_padding(architecture.vocab_size))
+        return {name: jnp.zeros((), jnp.float32) for name in names} | routing.zeros(architecture)
 
     def check(self, vocab_size: int) -> None:
         """Raises `InputError` for a loss of the user's that fails, or that would train padding."""
@@ -129,7 +132,7 @@ def add(sums: Metrics, more: Metrics) -> Metrics:
 def summarize(sums: Metrics) -> Metrics:
     return {
         name: value / jnp.maximum(sums.get(_COUNT + name, 1), 1)
-        for name, value in sums.items()
+        for name, value in routing.summarize(sums).items()
         if not name.startswith(_COUNT)
     }
 

@@ -19,7 +19,12 @@ from tfrl.learn.heads import outputs
 from tfrl.learn.logprob import logprob
 from tfrl.model import device, sharding
 from tfrl.model.attention import Attend, tree_attention
-from tfrl.model.transformer import Hidden, Model, Weights
+from tfrl.model.delta_rule import Inputs, Recur
+from tfrl.model.layers import Hidden, Outputs
+from tfrl.model.transformer import Model, Weights
+from tfrl.model.tree_recurrence import tree_recurrence
+
+_BY_HEAD = ("rows", None, "heads")
 
 
 def action_logprobs(
@@ -46,7 +51,7 @@ def score(model: Model, weights: Weights, batch: Batch, logit_chunk: int = 64) -
 
     def score_micro_batch(index: Array, scores: Array) -> Array:
         tokens, entries = take((batch.student, batch.entries), index)
-        hidden = forward(model, weights, tokens)
+        hidden = forward(model, weights, tokens).hidden
         chunks, count = into_chunks(entries, logit_chunk)
 
         def score_chunk(number: Array, found: Array) -> Array:
@@ -67,37 +72,51 @@ def head_outputs(
 ) -> dict[str, Float[Array, "micro rows entries"]]:
     def add(index: Array, found: dict[str, Array]) -> dict[str, Array]:
         tokens, source = take((batch.student, batch.entries.source), index)
-        said = outputs(heads, forward(model, weights, tokens), source)
+        said = outputs(heads, forward(model, weights, tokens).hidden, source)
         return {name: found[name].at[index].set(said[name]) for name in heads}
 
     start = {name: jnp.zeros(batch.entries.real.shape, jnp.float32) for name in heads}
     return jax.lax.fori_loop(0, batch.micro_batches, add, start)
 
 
-def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False) -> Hidden:
-    """The final states of one micro-batch."""
-    ids, position, subtree_end = map(jnp.asarray, tokens)
-    return model.hidden(weights, ids, position, _on_each_device(model, subtree_end), remat=remat)
+def forward(model: Model, weights: Weights, tokens: Tokens, remat: bool = False) -> Outputs:
+    """Of one micro-batch."""
+    a, (ids, position, subtree_end) = model.architecture, map(jnp.asarray, tokens)
+    by_window = {window: _attention(model, window, position, subtree_end) for window in {0, a.window}}
+
+    def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
+        return by_window[a.window_of(a.stack[layer])](layer, q, k, v)
+
+    return model.apply(weights, ids, position, attend, remat, _recurrence(model, position, subtree_end))
 
 
-def _on_each_device(model: Model, subtree_end: Int[Array, "rows tokens"]) -> Attend:
+def _attention(model: Model, window: int, position: Array, subtree_end: Array) -> Attend:
     """A device attends for its own rows and heads, and visits only the tiles that those rows need."""
-    if model.mesh is None:
-        return _attention(model, subtree_end)
-    axes = [*[("rows", None, "heads")] * 3, ("rows",)]
-    attend = jax.jit(
-        sharding.per_shard(model.mesh, lambda q, k, v, ends: (_attention(model, ends)(0, q, k, v),), axes, [0])
-    )
-    return lambda layer, q, k, v: attend(q, k, v, subtree_end)[0]
-
-
-def _attention(model: Model, subtree_end: Int[Array, "rows tokens"]) -> Attend:
     choices = device.choices()
-    if not choices.attention_kernel:
-        return tree_attention(subtree_end, choices.attention_block, model.operands)
-    from tfrl.model.attention_kernel import kernel_attention  # Only a TPU pays for importing Pallas.
 
-    return kernel_attention(subtree_end, choices.attention_block)
+    def on_device(position: Array, ends: Array) -> Attend:
+        if window or not choices.attention_kernel:
+            return tree_attention(ends, choices.attention_block, model.operands, window, position)
+        from tfrl.model.attention_kernel import kernel_attention  # Only a TPU pays for importing Pallas.
+
+        return kernel_attention(ends, choices.attention_block)
+
+    if model.mesh is None:
+        return on_device(position, subtree_end)
+    axes = [*[_BY_HEAD] * 3, ("rows",), ("rows",)]
+    attend = jax.jit(sharding.per_shard(model.mesh, lambda q, k, v, *tree: (on_device(*tree)(0, q, k, v),), axes, [0]))
+    return lambda layer, q, k, v: attend(q, k, v, position, subtree_end)[0]
+
+
+def _recurrence(model: Model, position: Array, subtree_end: Array) -> Recur | None:
+    if not (net := model.architecture.delta_net):
+        return None
+
+    def on_device(x: Array, log_decay: Array, beta: Array, *rest: Array) -> tuple[Array]:
+        return (tree_recurrence(Inputs(x, log_decay, beta), *rest, key_dim=net.key_dim),)
+
+    recur = jax.jit(sharding.per_shard(model.mesh, on_device, [*[_BY_HEAD] * 3, ("heads",), ("rows",), ("rows",)], [0]))
+    return lambda layer, inputs, taps: recur(*inputs, taps, position, subtree_end)[0]
 
 
 def logits_at(model: Model, weights: Weights, hidden: Hidden, source: Any) -> Float[Array, "vocab rows entries"]:

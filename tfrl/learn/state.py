@@ -55,7 +55,7 @@ def _all_but_weights(learn: LearnConfig, credit: CreditConfig, width: int, train
         params={"model": {}, "heads": heads},
         frozen={},
         opt_state=optimizer_of(learn).init({"model": trained, "heads": heads}),
-        teacher=_copy(trained, jnp.float32) if credit.needing("teacher") else None,
+        teacher=_copy(trained, jnp.float32) if credit.needing("teacher") and not credit.separate_teacher else None,
         reference=_copy(trained) if credit.needing("reference") else None,
         nonfinite_steps=jnp.zeros((), jnp.int32),
         nonfinite_in_a_row=jnp.zeros((), jnp.int32),

@@ -12,7 +12,7 @@ from tfrl.credit.config import CreditConfig
 from tfrl.credit.pack import Batch
 from tfrl.credit.teachers.hinted_self import HintedSelf
 from tfrl.learn.config import LearnConfig
-from tfrl.learn.gradient import sums_and_gradient
+from tfrl.learn.gradient import Scorer, sums_and_gradient
 from tfrl.learn.objective import Metrics, Objective, summarize
 from tfrl.learn.state import TrainState, optimizer_of, state_shapes
 from tfrl.model import device
@@ -32,7 +32,8 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
     """A pure, jitted `train_step(state, batch) -> (state, metrics)`. It consumes the state that it is given.
 
     An update with no entries, or whose loss or gradient is not finite, changes no weights or optimizer. If that holds
-    for all of a step's updates, the teacher stays too. The step advances either way.
+    for all of a step's updates, the teacher stays too. The step advances either way. A separate teacher is no part of
+    the state, but a third argument.
     """
     optimizer, follow = optimizer_of(learn), (credit.teacher or HintedSelf(learn.teacher_rate)).update
     placed: dict[str, Any] = {}
@@ -41,13 +42,13 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
         placed = {"out_shardings": (shardings, shardings.step)}
 
     @functools.partial(jax.jit, donate_argnums=0, compiler_options=device.compiler_options(model.operands), **placed)
-    def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
+    def train_step(state: TrainState, batch: Batch, separate: Scorer | None = None) -> tuple[TrainState, Metrics]:
         updates: Any = jnp.clip(batch.micro_batches, 1, learn.updates) if learn.updates > 1 else 1
 
         def update(number: Any, carry: tuple[TrainState, _Tally]) -> tuple[TrainState, _Tally]:
             state, tally = carry
             first, end = (edge * batch.micro_batches // updates for edge in (number, number + 1))
-            sums, gradient = sums_and_gradient(model, learn, credit, state, batch, first, end)
+            sums, gradient = sums_and_gradient(model, learn, credit, state, batch, first, end, separate)
             # Weights are shares of the whole batch, so this factor gives a part's gradient the size of the whole's.
             scale = batch.micro_batches / jnp.maximum(end - first, 1)
             norm = scale * optax.tree.norm(gradient)
@@ -61,7 +62,7 @@ def make_train_step(model: Model, learn: LearnConfig, credit: CreditConfig) -> j
             sums = optax.tree.add(tally.sums, sums)
             return state, _Tally(sums, tally.grad_norm + norm / updates, tally.updated | wanted, tally.finite & finite)
 
-        no_sums = Objective(learn, credit).zeros(model.architecture.vocab_size)
+        no_sums = Objective(learn, credit).zeros(model.architecture)
         start = state, _Tally(no_sums, jnp.zeros(()), jnp.asarray(False), jnp.asarray(True))
         state, tally = jax.lax.fori_loop(0, updates, update, start) if learn.updates > 1 else update(0, start)
 

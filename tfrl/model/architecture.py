@@ -1,15 +1,58 @@
-"""The shape of a model, read from a Hugging Face `config.json`."""
+"""The shape of a model. `families` reads it from a Hugging Face `config.json`."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 from tfrl.errors import InputError
 from tfrl.model.rope import Rope
 
-CLASSES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
-"""The supported families, and the class that transformers gives each."""
+
+@dataclass(frozen=True)
+class Layer:
+    """What may differ between the layers of one model."""
+
+    sliding: bool = False  # A token attends only to the last `window` tokens of its path, itself included.
+    rotary: bool = True
+    recurrent: bool = False  # It has the delta net in place of attention.
+    sparse: bool = False  # It has the experts in place of one MLP.
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    active: int  # For each token.
+    width: int
+    normalized: bool  # Whether the weights of the active ones are scaled to add up to 1.
+
+    def __post_init__(self) -> None:
+        if self.active > self.count:
+            raise InputError(f"num_experts_per_tok is {self.active}, but there are only {self.count} experts.")
+
+
+@dataclass(frozen=True)
+class DeltaNet:
+    """Linear attention by the gated delta rule (Yang et al., 2024), after a short convolution."""
+
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+    taps: int
+
+    def __post_init__(self) -> None:
+        if self.value_heads % self.key_heads:
+            raise InputError(f"{self.value_heads} linear value heads cannot share {self.key_heads} key heads evenly.")
+
+    @property
+    def group(self) -> int:
+        """The value heads that share a key head."""
+        return self.value_heads // self.key_heads
+
+    @property
+    def channels(self) -> int:
+        """Of one key head: its query, its key and its group's values."""
+        return 2 * self.key_dim + self.group * self.value_dim
 
 
 @dataclass(frozen=True)
@@ -33,112 +76,39 @@ class Architecture:
     qk_norm: bool = False
     tied_embeddings: bool = False
 
+    pattern: tuple[Layer, ...] = (Layer(),)  # It repeats over the layers.
+    window: int = 0
+    sliding_rope: Rope | None = None  # Where the sliding layers have their own.
+    experts: Experts | None = None
+    delta_net: DeltaNet | None = None
+    activation: Literal["silu", "gelu"] = "silu"
+    norm_offset: float = 0.0  # Added to the stored scale of a norm.
+    norms_outputs: bool = False  # Those of attention and the MLP, before they join the residual stream.
+    gated_attention: bool = False
+    embedding_scale: float = 1.0
+    query_scale: float = 1.0  # Beside the usual 1 / sqrt(head_dim).
+
     def __post_init__(self) -> None:
         if self.heads % self.kv_heads:
             raise InputError(f"{self.heads} attention heads cannot share {self.kv_heads} key-value heads evenly.")
-        if self.head_dim < 2 or self.head_dim % 2:
-            raise InputError(f"RoPE turns pairs of features, so head_dim must be even, not {self.head_dim}.")
+        if (turned := self.rope.turned(self.head_dim)) < 2 or turned % 2:
+            raise InputError(f"RoPE turns pairs of features, but has {turned} of a head_dim of {self.head_dim}.")
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Architecture":
-        """Reads the spellings of transformers 4 and 5. A field that is left out has the default of transformers."""
-        family = _family(config)
-        _refuse_unsupported(config)
-        hidden_size, heads = _number(config, "hidden_size", int), _number(config, "num_attention_heads", int)
-        max_positions = _number(config, "max_position_embeddings", int, 2048 if family == "llama" else 32768)
-        attention_bias = family != "qwen2" and _flag(config, "attention_bias")
-        return cls(
-            family=family,
-            vocab_size=_number(config, "vocab_size", int),
-            hidden_size=hidden_size,
-            intermediate_size=_number(config, "intermediate_size", int),
-            layers=_number(config, "num_hidden_layers", int),
-            heads=heads,
-            kv_heads=_number(config, "num_key_value_heads", int, heads),
-            head_dim=_number(config, "head_dim", int, 128 if family == "qwen3" else hidden_size // heads),
-            max_positions=max_positions,
-            rope=_rope(config, max_positions),
-            norm_epsilon=_number(config, "rms_norm_eps", float, 1e-6),
-            qkv_bias=family == "qwen2" or attention_bias,
-            out_bias=attention_bias,
-            mlp_bias=family == "llama" and _flag(config, "mlp_bias"),
-            qk_norm=family == "qwen3",
-            tied_embeddings=_flag(config, "tie_word_embeddings"),
-        )
+    @property
+    def stack(self) -> tuple[Layer, ...]:
+        """Every layer, in order."""
+        return tuple(self.pattern[index % len(self.pattern)] for index in range(self.layers))
 
+    @property
+    def head_groups(self) -> int:
+        """Into how many equal parts the heads of every layer can be split."""
+        return math.gcd(self.kv_heads, self.delta_net.key_heads if self.delta_net else 0)
 
-def _family(config: Mapping[str, Any]) -> str:
-    family, classes = config.get("model_type"), config.get("architectures")
-    if not isinstance(family, str) or family not in CLASSES or classes not in (None, [], [CLASSES[family]]):
-        raise InputError(
-            f"The architecture {classes or family} (model_type {family!r}) is not supported. "
-            f"Use a model whose class is one of {', '.join(CLASSES.values())}."
-        )
-    return family
+    def window_of(self, layer: Layer) -> int:
+        """0 for none."""
+        return self.window if layer.sliding else 0
 
-
-def _refuse_unsupported(config: Mapping[str, Any]) -> None:
-    if config.get("quantization_config"):
-        raise InputError("Quantized weights (quantization_config) are not supported. Use the unquantized model.")
-    if (activation := config.get("hidden_act", "silu")) not in ("silu", "swish"):
-        raise InputError(f"hidden_act {activation!r} is not supported. Use a model with 'silu'.")
-    if config.get("rope_interleaved"):
-        raise InputError("rope_interleaved is not supported. Use weights converted for transformers' own RoPE.")
-    # Qwen's configs name a window even where no layer uses it.
-    layers, first = _number(config, "num_hidden_layers", int), config.get("max_window_layers", 28)
-    if kinds := config.get("layer_types"):
-        windowed = not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds)
-    else:
-        sized = config.get("sliding_window", 4096) is not None
-        windowed = _flag(config, "use_sliding_window") and sized and not (isinstance(first, int) and first >= layers)
-    if windowed:
-        raise InputError(
-            "A sliding window (use_sliding_window, max_window_layers, layer_types) is not supported. "
-            "Use a model with full attention in every layer."
-        )
-
-
-def _rope(config: Mapping[str, Any], max_positions: int) -> Rope:
-    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if not isinstance(given, Mapping) or any(isinstance(value, Mapping) for value in given.values()):
-        raise InputError(f"rope_scaling or rope_parameters must be one flat object, not {given!r}.")
-    values = {name: config[name] for name in ("rope_theta", "partial_rotary_factor") if name in config} | dict(given)
-    if values.get("partial_rotary_factor") not in (None, 1):
-        raise InputError(f"partial_rotary_factor {values['partial_rotary_factor']} is not supported. It must be 1.")
-    kind, theta = values.get("rope_type", values.get("type", "default")), _number(values, "rope_theta", float, 1e4)
-    original = _number(values, "original_max_position_embeddings", int, max_positions)
-    original = _number(config, "original_max_position_embeddings", int, original)
-
-    if kind == "default":
-        return Rope(theta=theta)
-    if kind == "linear":
-        return Rope(kind, theta, _number(values, "factor", float))
-    if kind == "llama3":
-        slow, fast = _number(values, "low_freq_factor", float), _number(values, "high_freq_factor", float)
-        return Rope(kind, theta, _number(values, "factor", float), original, slow, fast)
-    if kind == "yarn":
-        factor = _number(values, "factor", float, max_positions / original)
-        slow, fast = _number(values, "beta_slow", float, 1.0), _number(values, "beta_fast", float, 32.0)
-        growth = 0.1 * math.log(max(factor, 1.0))
-        amplitude = 1 + growth
-        if values.get("mscale") and values.get("mscale_all_dim"):
-            above, below = _number(values, "mscale", float), _number(values, "mscale_all_dim", float)
-            amplitude = (1 + growth * above) / (1 + growth * below)
-        amplitude = _number(values, "attention_factor", float, amplitude)
-        return Rope(kind, theta, factor, original, slow, fast, amplitude, bool(values.get("truncate", True)))
-    raise InputError(f"rope_type {kind!r} is not supported. Use a model with default, linear, llama3 or yarn RoPE.")
-
-
-def _number(config: Mapping[str, Any], name: str, kind: type, default: float | None = None) -> Any:
-    value = default if config.get(name) is None else config[name]
-    if value is None:
-        raise InputError(f"The field {name} is missing.")
-    if type(value) not in (int, kind) or not 0 < value < math.inf:
-        raise InputError(f"{name} must be a positive {'integer' if kind is int else 'number'}, not {value!r}.")
-    return kind(value)
-
-
-def _flag(config: Mapping[str, Any], name: str) -> bool:
-    if not isinstance(value := config.get(name), bool | None):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-    return bool(value)
+    def rope_of(self, layer: Layer) -> Rope | None:
+        if layer.recurrent or not layer.rotary:
+            return None
+        return (self.sliding_rope if layer.sliding else None) or self.rope

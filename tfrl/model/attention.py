@@ -27,18 +27,32 @@ class _Tiles(NamedTuple):
     subtree_end: Int[Array, "blocks rows block"]
     keys: Int[Array, "blocks blocks"]  # For each block of queries, the blocks of keys: first those that it sees, ...
     seen: Int[Array, " blocks"]  # ... which are this many.
+    position: Int[Array, "blocks rows block"] | None  # Only with a window.
+    window: int
 
 
-def tree_attention(subtree_end: Int[Array, "rows tokens"], block: int = 128, operands: Any = None) -> Attend:
+def tree_attention(
+    subtree_end: Int[Array, "rows tokens"],
+    block: int = 128,
+    operands: Any = None,
+    window: int = 0,
+    position: Int[Array, "rows tokens"] | None = None,
+) -> Attend:
     """Token `i` attends to token `j` exactly when `j <= i < subtree_end[j]`. `block` is the side of a tile.
 
-    The products round their operands to `operands`, by default the dtype of the keys.
+    With a `window`, their positions must also differ by less than that. The products round their operands to
+    `operands`, by default the dtype of the keys.
     """
     block = min(block, subtree_end.shape[1])
     end = ends_by_block(subtree_end, block).swapaxes(0, 1)
-    index = jnp.arange(len(end))
+    index, depth = jnp.arange(len(end)), None
     seen = (index <= index[:, None]) & (block * index[:, None] < end.max(axis=(1, 2)))
-    tiles = _Tiles(end, jnp.argsort(~seen, axis=1, stable=True), seen.sum(axis=1))
+    if window:
+        assert position is not None
+        depth = jnp.pad(position, ((0, 0), (0, -position.shape[1] % block)))
+        depth = depth.reshape(len(depth), -1, block).swapaxes(0, 1)
+        seen &= (depth.min(axis=2)[:, None] - depth.max(axis=2) < window).any(axis=2)
+    tiles = _Tiles(end, jnp.argsort(~seen, axis=1, stable=True), seen.sum(axis=1), depth, window)
     return lambda layer, q, k, v: _attend(q, k, v, tiles, jnp.dtype(operands or k.dtype))
 
 
@@ -74,6 +88,9 @@ def _scores(q: Array, k: Array, tiles: _Tiles, i: Array, j: Array) -> Float[Arra
     group = q.shape[-2] // block
     query = (i * block + jnp.arange(block * group) // group)[:, None]
     visible = (j * block + jnp.arange(block) <= query) & (query < tiles.subtree_end[j][:, None, None, :])
+    if tiles.position is not None:
+        distance = jnp.repeat(tiles.position[i], group, axis=1)[:, None, :, None] - tiles.position[j][:, None, None, :]
+        visible &= distance < tiles.window
     return jnp.where(visible, _product("rhqd,rhkd->rhqk", q, k) * head_dim**-0.5, HIDDEN)
 
 

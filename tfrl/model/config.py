@@ -13,6 +13,8 @@ GPU_SHARE = 0.92
 Dtype = Literal["float32", "bfloat16"]
 Precision = Literal["auto", "float32", "mixed"]
 LORA_TARGETS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+# The matrices of linear attention, each with the targets that stand for it. Its query, key and value are one matrix.
+_LINEAR_TARGETS = {"in_proj_qkv": ("q_proj", "k_proj", "v_proj"), "in_proj_z": ("q_proj",), "out_proj": ("o_proj",)}
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Lora(Bounded):
 
     rank: Count = 16  # The inner size of `A @ B`.
     alpha: Positive = 32.0  # Divided by the rank, it scales `A @ B`.
-    targets: tuple[str, ...] = LORA_TARGETS  # The matrices of each layer that get an adapter.
+    targets: tuple[str, ...] = LORA_TARGETS  # The matrices of each layer, and each expert, that get an adapter.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,6 +33,9 @@ class Lora(Bounded):
     @property
     def scale(self) -> float:
         return self.alpha / self.rank
+
+    def adapts(self, matrix: str) -> bool:
+        return any(target in self.targets for target in _LINEAR_TARGETS.get(matrix, (matrix,)))
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Choices:
     # Of a page of the sampler's cache. A kernel reads whole pages, and pages of one token are never copied.
     page_tokens: int = 1
     paged_kernel: PagedKernel | None = None  # The one that decodes.
+    ragged_dot: bool = False  # Experts use the compiler's grouped product, and not a loop over tiles.
 
 
 _CPU = Choices(
@@ -56,7 +57,7 @@ _ACCELERATOR = Choices(
     few_rows=0, attention_block=512, decode_windows=(Window(32, 512),), prefill_windows=(Window(128, 512),)
 )
 _GPU = replace(_ACCELERATOR, page_tokens=KERNEL_PAGE, paged_kernel="gpu")
-_TPU = replace(_ACCELERATOR, page_tokens=KERNEL_PAGE, paged_kernel="tpu", attention_kernel=True)
+_TPU = replace(_ACCELERATOR, page_tokens=KERNEL_PAGE, paged_kernel="tpu", attention_kernel=True, ragged_dot=True)
 _target: ContextVar[str | None] = ContextVar("target", default=None)
 
 

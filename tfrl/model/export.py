@@ -1,36 +1,33 @@
-"""Writing trained weights as a folder that transformers loads."""
+"""Writing trained weights as a folder that transformers loads, or that peft does."""
 
-import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from flax.traverse_util import flatten_dict
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from tfrl import storage
-from tfrl.chat.folder import read_json
+from tfrl.chat.folder import TEMPLATES, read_json
 from tfrl.cloud import objects
 from tfrl.episode import Sampling
 from tfrl.errors import InputError, RunError
-from tfrl.model.folder import CONFIG, GENERATION, INDEX, TEXT_FILES, TRAINED_WITH, WEIGHTS
+from tfrl.model.adapter import write_adapter
+from tfrl.model.folder import ADAPTER_CONFIG, CONFIG, GENERATION, SIDE_FILES, TEXT_FILES, TRAINED_WITH, write_json
 from tfrl.model.hub import Source
-from tfrl.model.layout import leaves
+from tfrl.model.merged import write_merged
 from tfrl.model.transformer import Model, Weights
 
 _MANIFEST = "tfrl_export.json"  # Lists the files that a later export may replace.
 _STAGING = ".tfrl_export.partial"
+_CONFIGS = (CONFIG, ADAPTER_CONFIG)
 
 
 def check_destination(source: Source, out: Path) -> None:
     """Refuses all but a new folder, an empty one, or an earlier export. It changes nothing."""
     if storage.in_bucket(out):
-        storage.require_empty(out, ours=[_MANIFEST, *_earlier(out)])
+        storage.require_empty(out, ours=_ours(out))
         return
     nearest = next(path for path in (out, *out.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
@@ -39,8 +36,8 @@ def check_destination(source: Source, out: Path) -> None:
         return
     if out.samefile(source.folder):
         raise InputError(f"Cannot export to {out}: it holds the model that training started from. Choose another.")
-    ours = _earlier(out)
-    if others := sorted(path.name for path in out.iterdir() if path.name not in (*ours, _MANIFEST, _STAGING)):
+    ours = _ours(out)
+    if others := sorted(path.name for path in out.iterdir() if path.name not in (*ours, _STAGING)):
         raise InputError(f"Cannot export to {out}: it holds other files, such as {others[0]}. Choose an empty folder.")
 
 
@@ -53,48 +50,34 @@ def export(
     sampling: Sampling | None = None,
     trained_with: dict[str, Any] | None = None,
     shard_bytes: int = 2**31,
+    dtype: str | None = None,
+    adapter_of: str | None = None,
 ) -> None:
-    """Writes float32 weights with LoRA merged, and the source's config, tokenizer and chat template.
+    """Writes the weights with LoRA merged, or only the adapter of a named model, and the tokenizer and chat template.
 
-    An earlier export stays whole until the new one is written, and a folder with a `config.json` is always whole.
+    An earlier export stays whole until the new one is written, and a folder with a config is always whole.
     """
     check_destination(source, out)
-    config = read_json(source.folder / CONFIG) | {"dtype": "float32", "torch_dtype": "float32"}
     staging = Path(tempfile.mkdtemp(prefix="tfrl-")) if storage.in_bucket(out) else out / _STAGING
     try:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
-        _write_json(staging / CONFIG, config)
-        for name in TEXT_FILES:
-            if (source.folder / name).exists():
-                shutil.copyfile(source.folder / name, staging / name)
+        for path in (path for pattern in (*TEXT_FILES, *SIDE_FILES) for path in source.folder.glob(pattern)):
+            (copy := staging / path.relative_to(source.folder)).parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, copy)
         if sampling:
-            _write_json(staging / GENERATION, _generation(source, sampling))
+            write_json(staging / GENERATION, _generation(source, sampling))
         if trained_with:
-            _write_json(staging / TRAINED_WITH, trained_with)
-        _write_weights(model, weights, staging, shard_bytes)
+            write_json(staging / TRAINED_WITH, trained_with)
+        if adapter_of:
+            write_adapter(model, weights, source.folder, staging, dtype, adapter_of)
+        else:
+            write_merged(model, weights, source.folder, staging, dtype, shard_bytes)
         _publish(staging, out)
     except (OSError, SafetensorError) as error:
         raise RunError(f"Cannot write the export to {out}: {error}") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-
-
-def tensors(model: Model, weights: Weights) -> Iterator[tuple[str, np.ndarray]]:
-    flat = flatten_dict(weights)
-    for leaf in leaves(model.architecture):
-        value = np.asarray(flat["params", *leaf.path], np.float32)
-        if value.shape != leaf.shape:
-            raise InputError(f"{'/'.join(leaf.path)} has the shape {value.shape}, but the model's is {leaf.shape}.")
-        ends = np.cumsum([shape[0] for shape in leaf.tensors.values()])
-        pieces = np.split(value, ends[:-1])
-        for name, piece in zip(leaf.tensors, pieces, strict=True):
-            part = name.split(".")[-2]
-            if model.lora is not None and leaf.role == "kernel" and part in model.lora.targets:
-                a, b = (np.asarray(flat["lora", *leaf.path[:-1], part, factor], np.float32) for factor in "ab")
-                piece = piece + model.lora.scale * b.T @ a.T
-            # safetensors writes an array's memory as it lies, whatever its strides say.
-            yield name, np.ascontiguousarray(piece)
 
 
 def _generation(source: Source, sampling: Sampling) -> dict[str, Any]:
@@ -113,47 +96,28 @@ def _generation(source: Source, sampling: Sampling) -> dict[str, Any]:
     }
 
 
-def _write_weights(model: Model, weights: Weights, folder: Path, shard_bytes: int) -> None:
-    """Holds one shard in memory at a time."""
-    shards: list[list[str]] = [[]]
-    total = filled = 0
-    for leaf in leaves(model.architecture):
-        size = 4 * int(np.prod(leaf.shape))
-        if filled and filled + size > shard_bytes:
-            shards.append([])
-            filled = 0
-        shards[-1] += leaf.tensors
-        total, filled = total + size, filled + size
-
-    pending = tensors(model, weights)
-    files: dict[str, str] = {}
-    for number, names in enumerate(shards, 1):
-        file = WEIGHTS if len(shards) == 1 else f"model-{number:05}-of-{len(shards):05}.safetensors"
-        save_file(dict(next(pending) for _ in names), folder / file, {"format": "pt"})
-        shutil.copymode(folder / CONFIG, folder / file)  # safetensors may leave a file readable by its owner alone.
-        files |= dict.fromkeys(names, file)
-    if len(shards) > 1:
-        _write_json(folder / INDEX, {"metadata": {"total_size": total}, "weight_map": files})
-
-
 def _publish(staging: Path, out: Path) -> None:
     """Nothing loads without the config, so it leaves first and arrives last."""
-    names = sorted(path.name for path in staging.iterdir())
-    _write_json(staging / _MANIFEST, {"version": 1, "files": names})
+    names = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
+    write_json(staging / _MANIFEST, {"version": 1, "files": names})
     for name in (*names, _MANIFEST):
         with (staging / name).open("rb") as file:
             os.fsync(file.fileno())
-    for name in (CONFIG, *set(_earlier(out)).intersection(storage.names(out))):
+    present = [*storage.names(out), *(f"{TEMPLATES}/{name}" for name in storage.names(out / TEMPLATES))]
+    for name in (*_CONFIGS, *set(_earlier(out)).intersection(present)):
         storage.remove(out / name)
-    move = objects.upload if storage.in_bucket(out) else Path.replace
-    for name in (_MANIFEST, *sorted(names, key=lambda name: name == CONFIG)):
-        move(staging / name, out / name)
+    for name in (_MANIFEST, *sorted(names, key=lambda name: name in _CONFIGS)):
+        if storage.in_bucket(out):
+            objects.upload(staging / name, out / name)
+        else:
+            (out / name).parent.mkdir(exist_ok=True)
+            (staging / name).replace(out / name)
+
+
+def _ours(out: Path) -> list[str]:
+    return [_MANIFEST, *(str(name).partition("/")[0] for name in _earlier(out))]
 
 
 def _earlier(out: Path) -> list[str]:
     manifest = storage.from_json(storage.read(out / _MANIFEST) or b"{}", out / _MANIFEST)
     return manifest.get("files", []) if isinstance(manifest, dict) else []
-
-
-def _write_json(path: Path, value: dict[str, Any]) -> None:
-    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")

@@ -4,6 +4,7 @@ import hashlib
 import os
 import tempfile
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tfrl.errors import InputError, RunError
 from tfrl.model import folder as files
 from tfrl.model.architecture import Architecture
 from tfrl.model.config import TINY, Dtype, Lora
+from tfrl.model.families.table import architecture_from
 from tfrl.model.tiny import write_tiny_model
 from tfrl.model.transformer import Model, Weights
 from tfrl.model.weights import read_weights
@@ -62,7 +64,7 @@ def architecture_of(name: str, revision: str | None = None) -> Architecture:
     """As `resolve`, but it fetches no weights."""
     if storage.in_bucket(name):
         with storage.fetched(storage.locate(name) / files.CONFIG) as file:
-            return Architecture.from_config(read_json(file))
+            return architecture_from(read_json(file))
     if name == TINY:
         return files.read_architecture(resolve(name).folder)
     if os.path.isdir(os.path.expanduser(name)):
@@ -70,17 +72,17 @@ def architecture_of(name: str, revision: str | None = None) -> Architecture:
     return files.read_architecture(_download_config(name, revision))
 
 
-def trained_with_file(name: str, revision: str | None = None) -> Path | None:
+def file_of(name: str, file: str, revision: str | None = None) -> Path | None:
     """Where a model has that file, if it has one. It fetches no weights."""
     if name == TINY:
-        return None
+        return _tiny_folder() / file
     if storage.in_bucket(name) or storage.is_folder(name):
-        return storage.locate(name) / files.TRAINED_WITH
+        return storage.locate(name) / file
     if _is_path(name):
         return None
     folder = _download_config(name, revision)
-    _fetch(name, folder, files.TRAINED_WITH)
-    return folder / files.TRAINED_WITH
+    _fetch(name, folder, file)
+    return folder / file
 
 
 def _is_path(name: str) -> bool:
@@ -136,7 +138,7 @@ def _download_config(name: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     folder = _download_config(name, revision)
     files.read_architecture(folder)  # A refusal should not cost gigabytes.
-    _fetch(name, folder, *files.TEXT_FILES, files.INDEX, files.WEIGHTS)
+    _fetch(name, folder, *files.TEXT_FILES, *files.SIDE_FILES, files.INDEX, files.WEIGHTS)
     if missing := [shard for shard in files.weight_files(folder) if not (folder / shard).exists()]:
         _fetch(name, folder, *missing)
     return folder
@@ -151,11 +153,11 @@ def _fetch(name: str, folder: Path, *wanted: str) -> None:
 
 def _mirror(url: Path) -> Path:
     """A copy in the cache. It is named by the objects' generations, so it is never stale."""
-    wanted = (files.CONFIG, *files.TEXT_FILES, files.INDEX)
+    wanted = (files.CONFIG, *files.TEXT_FILES, *files.SIDE_FILES, files.INDEX, "*.safetensors")
     listed = {
         name: found
         for name, found in objects.below(url).items()
-        if name in wanted or (name.endswith(".safetensors") and "/" not in name)
+        if any(name.count("/") == pattern.count("/") and fnmatch(name, pattern) for pattern in wanted)
     }
     if files.CONFIG not in listed:
         raise InputError(f"The model {url} has no {files.CONFIG}. Give a folder that transformers loads.")
@@ -163,11 +165,11 @@ def _mirror(url: Path) -> Path:
     missing = [name for name in listed if not (folder / name).exists()]
     storage.require_space(folder, sum(listed[name].size for name in missing))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         for name in missing:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                objects.download(url / name, Path(scratch, name))
-                Path(scratch, name).replace(folder / name)
+                objects.download(url / name, Path(scratch, "file"))
+                Path(scratch, "file").replace(folder / name)
     except OSError as error:
         raise RunError(f"Cannot copy {url} to {folder}: {error}. Set XDG_CACHE_HOME to another folder.") from error
     return folder

@@ -1,6 +1,6 @@
 """The shapes of the built-in recipes' large models, so that those recipes compile without a download."""
 
-from tfrl.model.architecture import Architecture
+from tfrl.model.architecture import Architecture, Experts, Layer
 from tfrl.model.rope import Rope
 
 ARCHITECTURES = {
@@ -30,5 +30,20 @@ ARCHITECTURES = {
         max_positions=40960,
         rope=Rope(theta=1e6),
         qk_norm=True,
+    ),
+    "Qwen/Qwen3-30B-A3B": Architecture(
+        "qwen3_moe",
+        vocab_size=151936,
+        hidden_size=2048,
+        intermediate_size=6144,
+        layers=48,
+        heads=32,
+        kv_heads=4,
+        head_dim=128,
+        max_positions=40960,
+        rope=Rope(theta=1e6),
+        qk_norm=True,
+        pattern=(Layer(sparse=True),),
+        experts=Experts(count=128, active=8, width=768, normalized=True),
     ),
 }

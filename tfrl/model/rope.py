@@ -28,6 +28,10 @@ class Rope:
     fast_turns: float = 32.0
     amplitude: float = 1.0  # Of queries and keys alike.
     whole_pairs: bool = True  # Whether yarn rounds the ends of its blend outwards.
+    share: float = 1.0  # Of a head's features, from the first on. The others do not turn.
+
+    def turned(self, head_dim: int) -> int:
+        return int(head_dim * self.share)
 
     def frequencies(self, head_dim: int) -> Float[np.ndarray, " pairs"]:
         # Pretrained models saw frequencies that were rounded to float32 at these points.
@@ -49,7 +53,7 @@ class Rope:
 
     def tables(self, position: Int[Array, "rows tokens"], head_dim: int) -> Tables:
         """The cosines and sines that every layer shares."""
-        angle = position.astype(jnp.float32)[..., None, None] * self.frequencies(head_dim)
+        angle = position.astype(jnp.float32)[..., None, None] * self.frequencies(self.turned(head_dim))
         # The condition always holds. Without it, XLA computes the tables again for every head of every layer.
         return jax.lax.cond(
             position.min() >= 0,
@@ -60,10 +64,10 @@ class Rope:
 
 @jax.jit
 def rotate(x: Float[Array, "rows tokens heads dim"], tables: Tables) -> Float[Array, "rows tokens heads dim"]:
-    """Turns each feature of a head's first half with its partner in the second half."""
+    """Of the features that turn, each of the first half does so with its partner in the second half."""
     cos, sin = tables
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1).astype(x.dtype)
+    first, second, rest = jnp.split(x, [cos.shape[-1], 2 * cos.shape[-1]], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1).astype(x.dtype)
 
 
 def _ramp(x: np.ndarray, start: float, end: float) -> np.ndarray:

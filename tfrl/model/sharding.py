@@ -21,6 +21,7 @@ AXES: dict[str, tuple[str, ...]] = {
     "heads": ("tensor",),
     "mlp": ("tensor",),
     "vocab": ("tensor",),
+    "experts": ("tensor", "fsdp"),
 }
 _NAMES = ("data", "fsdp", "tensor")
 _host_size: ContextVar[int | None] = ContextVar("host_size", default=None)
@@ -50,10 +51,10 @@ def make_mesh(shape: MeshShape, architecture: Architecture, devices: Sequence[An
             f"devices, which is {len(devices)}. With fsdp=0, it takes those that the other two leave"
         )
     local = len(devices) // len({_host_of(device) for device in devices})
-    if local % shape.tensor or architecture.kv_heads % shape.tensor:
+    if local % shape.tensor or architecture.head_groups % shape.tensor:
         raise InputError(
             f"mesh.tensor is {shape.tensor}. It must divide both a host's {local} devices and the model's "
-            f"{architecture.kv_heads} key-value heads"
+            f"{architecture.head_groups} groups of key-value heads"
         )
     return Mesh(np.array(devices).reshape(shape.data, fsdp, shape.tensor), _NAMES)
 
@@ -61,7 +62,7 @@ def make_mesh(shape: MeshShape, architecture: Architecture, devices: Sequence[An
 def by_host(mesh: Mesh, architecture: Architecture) -> Mesh:
     """The same devices with a whole copy of the weights on each host, split by heads as far as that goes."""
     hosts = host_count(mesh)
-    tensor = math.gcd(mesh.size // hosts, architecture.kv_heads)
+    tensor = math.gcd(mesh.size // hosts, architecture.head_groups)
     return Mesh(mesh.devices.reshape(hosts, -1, tensor), _NAMES)
 
 
@@ -80,12 +81,12 @@ def ways(mesh: Mesh | None, axis: str) -> int:
 
 
 def named(mesh: Mesh, shape: Sequence[int], axes: Sequence[str | None] = ()) -> NamedSharding:
-    """An axis stays whole if it has no name, or if its length cannot be split evenly."""
-    split = (
-        AXES[axis] if axis and length % ways(mesh, axis) == 0 else None
-        for length, axis in zip(shape, axes, strict=False)
-    )
-    return NamedSharding(mesh, PartitionSpec(*split))
+    """An axis stays whole if it has no name, if its length cannot be split evenly, or if an earlier one came first."""
+    split: list[tuple[str, ...]] = []
+    for length, axis in zip(shape, axes, strict=False):
+        fits = axis and length % ways(mesh, axis) == 0 and not any(set(AXES[axis]) & set(each) for each in split)
+        split.append(AXES[axis] if axis and fits else ())
+    return NamedSharding(mesh, PartitionSpec(*(each or None for each in split)))
 
 
 def constrain(mesh: Mesh | None, x: jax.Array, *axes: str | None) -> jax.Array:

@@ -5,17 +5,16 @@ say whether a token is a command (`test` or `submit`) or not. No layer writes to
 the probabilities below. Everything else is noise, which depends on the context and on positions.
 """
 
-import json
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 from tfrl.chat.tiny import write_tiny_tokenizer
 from tfrl.errors import InputError
-from tfrl.model.architecture import CLASSES, Architecture
-from tfrl.model.folder import CONFIG, WEIGHTS
+from tfrl.model.architecture import Architecture
+from tfrl.model.families.table import FAMILIES, architecture_from
+from tfrl.model.folder import CONFIG, WEIGHTS, write_json, write_tensors
 from tfrl.model.layout import leaves
 
 _WORDS = ("test", "submit", "<|im_end|>")
@@ -24,18 +23,31 @@ _AFTER_OTHER = (0.27, 0.27, 0.08)
 _AFTER_COMMAND = (0.01, 0.01, 0.75)
 _MARK = 4.0  # The size of the two features, where the others have a deviation of 1.
 _NOISE = 0.5  # The deviation of the other tokens' logits.
+_SETTINGS: dict[str, dict[str, object]] = {  # So that two small layers show what is particular to a family.
+    "qwen3_moe": {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True},
+    "qwen3_5_text": {
+        "full_attention_interval": 2,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 12,
+    },
+    "gemma3_text": {"sliding_window": 8, "sliding_window_pattern": 2, "query_pre_attn_scalar": 24},
+    "mistral": {"sliding_window": 8},
+    "smollm3": {"no_rope_layer_interval": 2},
+}
 
 
 def write_tiny_model(folder: Path, family: str = "llama", seed: int = 0) -> None:
     """Writes a two-layer model with its tokenizer, in Hugging Face's format."""
-    if family not in CLASSES:
-        raise InputError(f"The family must be one of {', '.join(CLASSES)}, not {family!r}.")
+    if family not in FAMILIES:
+        raise InputError(f"The family must be one of {', '.join(FAMILIES)}, not {family!r}.")
     folder.mkdir(parents=True, exist_ok=True)
     write_tiny_tokenizer(folder)
     ids = Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab()
     known_ids, words = len(ids), [ids[word] for word in _WORDS]
     config = {
-        "architectures": [CLASSES[family]],
+        "architectures": [FAMILIES[family].CLASS],
         "model_type": family,
         "dtype": "float32",
         "vocab_size": (known_ids // 16 + 1) * 16,
@@ -50,11 +62,12 @@ def write_tiny_model(folder: Path, family: str = "llama", seed: int = 0) -> None
         "tie_word_embeddings": False,
         "bos_token_id": None,
         "eos_token_id": words[-1],
+        **_SETTINGS.get(family, {}),
     }
-    tensors = _random_tensors(Architecture.from_config(config), np.random.default_rng(seed))
+    tensors = _random_tensors(architecture_from(config), np.random.default_rng(seed))
     _add_prior(tensors, words, known_ids)
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    save_file({name: x.astype(np.float32) for name, x in tensors.items()}, folder / WEIGHTS, {"format": "pt"})
+    write_json(folder / CONFIG, config)
+    write_tensors(folder / WEIGHTS, {name: x.astype(np.float32) for name, x in tensors.items()})
 
 
 def _random_tensors(architecture: Architecture, random: np.random.Generator) -> dict[str, np.ndarray]:
@@ -68,7 +81,7 @@ def _random_tensors(architecture: Architecture, random: np.random.Generator) -> 
 
 def _add_prior(tensors: dict[str, np.ndarray], words: list[int], known_ids: int) -> None:
     for name, tensor in tensors.items():
-        if name.endswith(("o_proj.weight", "down_proj.weight")):
+        if name.endswith(("o_proj.weight", "out_proj.weight", "down_proj.weight")):
             tensor *= 0.3  # The embedding stays most of the state, whose size the final norm divides by.
             tensor[:2] = 0
 

@@ -60,3 +60,13 @@ def qwen3_8b_pod() -> RunConfig:
         sampler=replace(config.sampler, slots=64),
         learn=replace(config.learn, learning_rate=2e-6, warmup_steps=10, logit_chunk=1024),
     )
+
+
+def qwen3_30b_a3b_pod() -> RunConfig:
+    """A mixture of experts with LoRA on each expert, for a v6e of 32 chips. A host's four chips share the experts."""
+    return replace(
+        qwen3_8b_pod(),
+        model="Qwen/Qwen3-30B-A3B",
+        lora=Lora(rank=8, alpha=16.0),
+        learn=qwen3_8b_lora_gpu().learn,
+    )

@@ -17,7 +17,7 @@ BUILT_IN: dict[str, Callable[[], RunConfig]] = {
         *(repository.repository, repository.repository_outcome_only),
         *(testbed.testbed, testbed.testbed_outcome_only, testbed.testbed_summaries),
         *(testbed.testbed_diagnosis, testbed.testbed_distill, testbed.testbed_interleaved),
-        *(large.qwen2_1_5b_gpu, large.qwen3_8b_lora_gpu, large.qwen3_8b_pod),
+        *(large.qwen2_1_5b_gpu, large.qwen3_8b_lora_gpu, large.qwen3_8b_pod, large.qwen3_30b_a3b_pod),
     )
 }
 

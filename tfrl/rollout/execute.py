@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tfrl.chat.syntax import ParseError, syntax_named
+from tfrl.chat.calls import ParseError
+from tfrl.chat.syntax import syntax_named
 from tfrl.episode import Call, Change
 from tfrl.feedback.steps import misfit
 from tfrl.rollout.config import RolloutConfig

@@ -15,7 +15,8 @@ class SpanLog:
     def add(self, context: Ids, sample: Sample, retried: bool) -> int:
         """Records an action after `context`, and returns its span."""
         origin: Literal["retried", "sampled"] = "retried" if retried else "sampled"
-        return self.put(context, Span(sample.ids, None, origin, sample.logprobs, sample.temperature, sample.version))
+        span = Span(sample.ids, None, origin, sample.logprobs, sample.temperature, sample.version, sample.routes)
+        return self.put(context, span)
 
     def put(self, context: Ids, span: Span) -> int:
         parent, known = self._longest_prefix(context)

@@ -18,8 +18,9 @@ from tfrl.learn.heads import init_heads
 from tfrl.learn.state import params_shardings
 from tfrl.model import export as folders
 from tfrl.model import hub
-from tfrl.model.config import Dtype
-from tfrl.model.transformer import Lora, Model, Weights
+from tfrl.model.config import Dtype, Lora
+from tfrl.model.folder import DTYPES
+from tfrl.model.transformer import Model, Weights
 from tfrl.model.weights import read_weights
 from tfrl.run import models
 from tfrl.run.trained_with import TrainedWith, is_workdir
@@ -62,34 +63,53 @@ def check_same_model(workdir: Workdir, source: hub.Source, model: Model) -> None
         )
 
 
-def load_trained(workdir: Workdir, source: hub.Source, model: Model) -> Weights:
-    """The weights of the newest whole checkpoint."""
-    if model.lora:
-        trained, frozen = model.split(read_weights(source.folder, model))
-    else:  # The checkpoint replaces every weight.
-        trained, frozen = jax.eval_shape(model.init, jax.random.key(0)), {}
-        if model.mesh:
-            trained = jax.tree.map(lambda leaf, where: leaf.update(sharding=where), trained, model.shardings(trained))
+def load_trained(workdir: Workdir, source: hub.Source, model: Model, step: int | None = None) -> Weights:
+    """The weights of one checkpoint, by default the newest whole one."""
+    trained = _restore(workdir, model, step)
+    return model.merge(trained, model.split(read_weights(source.folder, model))[1] if model.lora else {})
+
+
+def _restore(workdir: Workdir, model: Model, step: int | None) -> Weights:
+    trained, _ = model.split(model.shapes())
     names = [name for name in HEADS if workdir.read_config()["credit"].get(name)]
     template = {"model": trained, "heads": jax.eval_shape(lambda: init_heads(names, model.architecture.hidden_size))}
     if model.mesh:
         places = params_shardings(model, template)["heads"]
         template["heads"] = jax.tree.map(lambda leaf, where: leaf.update(sharding=where), template["heads"], places)
-    _, params = restore_params(workdir.checkpoints, template)
-    return model.merge(params["model"], frozen)
+    return restore_params(workdir.checkpoints, template, step)[1]["model"]
 
 
-def export(workdir: str | Path, out: str | Path) -> Path:
-    """Writes a run's newest checkpoint as a folder that transformers loads."""
+def export(
+    workdir: str | Path, out: str | Path, *, adapter: bool = False, step: int | None = None, dtype: str | None = None
+) -> Path:
+    """Writes a run's newest checkpoint, or that of `step`, as a folder that transformers loads.
+
+    With `adapter`, it writes only the LoRA, for peft and vLLM. `dtype` is by default the source's, or for an adapter
+    float32.
+    """
     run, out = Workdir(workdir), storage.locate(out)
+    if dtype not in (None, *DTYPES.values()):
+        raise InputError(f"dtype is {dtype!r}. Use one of: {', '.join(DTYPES.values())}.")
+    if adapter and not _lora(run):
+        raise InputError(f"{run.path} trained all weights, so it has no adapter. Export it without --adapter.")
     source, model = describe_trained(run)
     if str(out) == run.read_pins()["model"]:
         raise InputError(f"Cannot export to {out}: it holds the model that training started from. Choose another.")
     folders.check_destination(source, out)
     trained_with = TrainedWith.of_workdir(run)
-    rollout, weights = trained_with.config["rollout"], load_trained(run, source, model)
+    rollout, base = trained_with.config["rollout"], models.location(run.read_pins()["model"]) if adapter else None
+    weights = _restore(run, model, step) if adapter else load_trained(run, source, model, step)
     sampling, thinking = configs.from_json(Sampling, rollout["sampling"]), rollout["thinking"]
-    folders.export(model, weights, source, out, sampling=sampling, trained_with=trained_with.to_json())
+    folders.export(
+        model,
+        weights,
+        source,
+        out,
+        sampling=sampling,
+        trained_with=trained_with.to_json(),
+        dtype=dtype,
+        adapter_of=base,
+    )
     if thinking != "stripped" and Chat.load(source.folder, thinking="kept").thinks:
         _log.warning(
             "Training ran with thinking=%r and never rewrote a turn, but this model's chat template drops the thinking "

@@ -55,10 +55,10 @@ class TrainedWith:
     @classmethod
     def of_model(cls, name: str, revision: str | None = None) -> "TrainedWith | None":
         """Of a Hugging Face name or a folder of weights. None unless `tfrl export` wrote it."""
-        from tfrl.model import hub  # Both bring JAX.
+        from tfrl.model import folder, hub  # They bring JAX.
         from tfrl.run import models
 
-        path = hub.trained_with_file(models.location(name), revision)
+        path = hub.file_of(models.location(name), folder.TRAINED_WITH, revision)
         if path is None or (data := storage.read(path)) is None:
             return None
         record = storage.from_json(data, path)

@@ -12,10 +12,11 @@ from tfrl.episode import Ids, Key, Sample, Sampling
 from tfrl.errors import RunError
 from tfrl.model import device
 from tfrl.model.transformer import Model, Weights
-from tfrl.sample import forward
+from tfrl.sample import forward, prefill
 from tfrl.sample.cache import PrefixCache
 from tfrl.sample.config import SamplerConfig
 from tfrl.sample.draw import draw
+from tfrl.sample.states import StateCache
 
 
 @dataclass
@@ -43,6 +44,11 @@ class Request:
     path: list[int] = field(default_factory=list)
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    routes: list[int] = field(default_factory=list)
+
+    @property
+    def tokens(self) -> Ids:
+        return (*self.context, *self.ids)
 
     @property
     def remaining(self) -> int:
@@ -68,7 +74,8 @@ class Engine:
         """Forgets every prefix."""
         if not device.choices().keep_pool:
             self._pool = []
-        self._weights, self._version, self._cache = weights, version, self._empty_cache()
+        self._weights, self._version = weights, version
+        self._forget()
 
     def run(self, requests: Sequence[Request], more: Callable[[], Sequence[Request]] = tuple) -> list[Sample]:
         """The requests' samples, which do not depend on their order. `more` gives others that join after a token."""
@@ -85,7 +92,7 @@ class Engine:
             self._pool = self._pool or forward.empty_pool(self.model, self.config)
             while waiting or live:
                 if admitted := self._admit(waiting, live):
-                    self._prefill(admitted)
+                    self._prefill(admitted, live)
                 live = self._retire(live + admitted)
                 if live:
                     self._decode(live)
@@ -95,20 +102,22 @@ class Engine:
                     waiting.append(request)
         except BaseException:
             # The pool may have been donated, or may hold less than the cache says.
-            self._pool, self._cache = [], self._empty_cache()
+            self._pool = []
+            self._forget()
             raise
         return list(map(self.sample_of, requests))
 
     def sample_of(self, request: Request) -> Sample:
         """As far as it has got."""
-        temperature, stopped = request.limits.temperature, self._stopped(request)
-        return Sample(tuple(request.ids), tuple(request.logprobs), temperature, self._version, stopped)
+        ids, logprobs, routes = tuple(request.ids), tuple(request.logprobs), tuple(request.routes)
+        return Sample(ids, logprobs, request.limits.temperature, self._version, self._stopped(request), routes)
 
     def has_ended(self, request: Request) -> bool:
         return not request.remaining or self._stopped(request)
 
-    def _empty_cache(self) -> PrefixCache:
-        return PrefixCache(forward.page_count(self.config), device.choices().page_tokens)
+    def _forget(self) -> None:
+        self._cache = PrefixCache(forward.page_count(self.config), device.choices().page_tokens)
+        self._states = StateCache(self.config.state_count) if self.model.architecture.delta_net else None
 
     def _copy(self, source: int, target: int, tokens: int) -> None:
         self._pool = forward.copy_page(self.model, self._pool, self._cache.page_tokens, source, target, tokens)
@@ -118,9 +127,9 @@ class Engine:
 
     def _admit(self, waiting: deque[Request], live: Sequence[Request]) -> list[Request]:
         """Starts the next requests, for as long as the cache has room for the longest action of each."""
-        admitted = []
+        admitted: list[Request] = []
         promised = sum(self._cache.growth(len(request.path), request.remaining) for request in live)
-        while waiting:
+        while waiting and not (self._states and len(live) + len(admitted) == self.config.slots):  # Each holds a state.
             growth = self._cache.growth(len(waiting[0].context), waiting[0].remaining)
             if promised + growth + self._cache.cost(waiting[0].context) > self._cache.available:
                 break
@@ -143,49 +152,42 @@ class Engine:
                 live.append(request)
         return live
 
-    def _prefill(self, requests: Sequence[Request]) -> None:
-        """Computes what the pool lacks of each context, but for its last token, from which decoding starts."""
-        started = time.perf_counter()
-        filled = self._cache.filled
-        planned = filled.copy()
-        passes: list[list[forward.Run]] = []
-        room = 0
-        for request in sorted(requests, key=lambda r: r.path[:-1]):
-            history = request.path[:-1]
-            done = int(planned[history].sum())
-            planned[history] = True
-            self.stats.reused += done
-            while done < len(history):
-                if not room:
-                    passes.append([])
-                    room = self.config.prefill_tokens
-                stop = min(done + room, len(history))
-                passes[-1].append(forward.Run(history[:stop], request.context[done:stop]))
-                room, done = room - (stop - done), stop
+    def _prefill(self, requests: Sequence[Request], live: Sequence[Request]) -> None:
+        started, filled, size = time.perf_counter(), self._cache.filled, self.config.prefill_tokens
+        histories, computed = [prefill.History(r.path[:-1], r.context[:-1]) for r in requests], 0
+        passes: Iterable[list[forward.Run]]
+        if self._states:
+            passes = prefill.passes_with_states(histories, filled, size, self._states, [r.tokens[:-1] for r in live])
+        else:
+            passes = prefill.passes(histories, filled, size)
         for runs in passes:
-            if all(request.abandoned for request in requests):
-                break
             plan = self._plan(runs, decoding=False)
             self._pool = jax.block_until_ready(forward.prefill(self.model, self._weights, self._pool, plan))
-            self.stats.prefilled += sum(len(run.tokens) for run in runs)
+            computed += sum(len(run.tokens) for run in runs)
+            if all(request.abandoned for request in requests):
+                break
+        else:
+            self.stats.reused += sum(len(history.path) for history in histories) - computed
+        self.stats.prefilled += computed
         self.stats.prefill_seconds += time.perf_counter() - started
 
     def _decode(self, live: Sequence[Request]) -> None:
         """Samples one more token for as many requests as there are slots. Equal sequences share a slot."""
         started = time.perf_counter()
-        runs: dict[int, forward.Run] = {}
+        chosen: dict[int, Request] = {}
         # Those furthest behind go first, so that a long action does not start late and then run alone. Those that
         # joined count from then, or a stream of them would starve the others.
         for request in sorted(live, key=lambda r: r.arrived + len(r.ids)):
-            if len(runs) < self.config.slots:
-                runs[request.path[-1]] = forward.Run(request.path, (request.ids or request.context)[-1:])
-        ordered = sorted(runs.values(), key=lambda run: list(run.path))
-        rows = {run.path[-1]: row for row, run in enumerate(ordered)}
+            if len(chosen) < self.config.slots:
+                chosen[request.path[-1]] = request
+        ordered = sorted(chosen.values(), key=lambda r: r.path)
+        rows = {request.path[-1]: row for row, request in enumerate(ordered)}
         served = [request for request in live if request.path[-1] in rows]
 
-        plan = self._plan(ordered, decoding=True)
-        self._pool, logits = forward.decode(self.model, self._weights, self._pool, plan)
+        plan = self._plan(self._last_tokens(ordered), decoding=True)
+        self._pool, logits, routes = forward.decode(self.model, self._weights, self._pool, plan)
         drawn = draw(logits, [(rows[r.path[-1]], r.key, len(r.ids), r.limits) for r in served])
+        marks = None if routes is None else routes.tolist()
 
         for request, (token, logprob) in zip(served, drawn, strict=True):
             if not math.isfinite(logprob):
@@ -195,12 +197,24 @@ class Engine:
                 )
             request.ids.append(token)
             request.logprobs.append(logprob)
+            if marks:
+                request.routes.append(marks[rows[request.path[-1]]])
             request.on_token(request)
             if not self.has_ended(request):
                 self._cache.extend(request.path, [token], self._copy)
         self.stats.decoded += len(served)
         self.stats.decode_steps += 1
         self.stats.decode_seconds += time.perf_counter() - started
+
+    def _last_tokens(self, requests: Sequence[Request]) -> list[forward.Run]:
+        runs = [forward.Run(request.path, (request.ids or request.context)[-1:]) for request in requests]
+        if not self._states:
+            return runs
+        moves = self._states.moves([(request.tokens[:-1], request.tokens) for request in requests])
+        for request in requests:
+            if request.ids:
+                self._states.pass_by(request.tokens[:-1])
+        return [run._replace(move=move) for run, move in zip(runs, moves, strict=True)]
 
     def _plan(self, runs: Sequence[forward.Run], decoding: bool) -> forward.Plan:
         """Plans a pass, and counts the blocks that it writes as filled."""

@@ -13,14 +13,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from tfrl.model import device, sharding
+from tfrl.model.delta_rule import Inputs
+from tfrl.model.experts import mark
+from tfrl.model.layers import Outputs
 from tfrl.model.products import BITS, storage
 from tfrl.model.transformer import Model, Weights
-from tfrl.sample import paged, windows
+from tfrl.sample import paged, recurrent, states, windows
 from tfrl.sample.config import SamplerConfig
 
 Blocks = Float[Array, "kv_heads blocks head_dim"]
-Pool = list[tuple[Blocks, Blocks]]
-"""Each layer's keys and values."""
+Pool = list[tuple[Array, Array]]
+"""Each layer's keys and values, or with linear attention its states and tails."""
 
 
 class Run(NamedTuple):
@@ -28,6 +31,7 @@ class Run(NamedTuple):
 
     path: Sequence[int]
     tokens: Sequence[int]
+    move: states.Move = (states.EMPTY, states.SPARE)
 
 
 class Plan(NamedTuple):
@@ -37,18 +41,28 @@ class Plan(NamedTuple):
     position: Int[np.ndarray, " tokens"]
     write: Int[np.ndarray, " tokens"]  # The block for a token's key and value; beyond the pool for none.
     reads: tuple[windows.Windows, ...] | paged.Pages
+    near: tuple[windows.Windows, ...] | None  # What sliding layers read, where a context can be longer than the window.
+    pieces: recurrent.Pieces | None
 
 
 def page_count(config: SamplerConfig) -> int:
     return -(-config.cache_tokens // device.choices().page_tokens)
 
 
-def pool_shapes(model: Model, config: SamplerConfig) -> list[tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]]:
-    blocks = page_count(config) * device.choices().page_tokens
-    shape = (model.architecture.kv_heads, blocks, model.architecture.head_dim)
-    where = sharding.named(model.mesh, shape, ("heads",)) if model.mesh else None
-    one = jax.ShapeDtypeStruct(shape, storage(jnp.dtype(model.operands)), sharding=where)
-    return [(one, one)] * model.architecture.layers
+def block_count(config: SamplerConfig) -> int:
+    return page_count(config) * device.choices().page_tokens
+
+
+def pool_shapes(model: Model, config: SamplerConfig) -> list[tuple[jax.ShapeDtypeStruct, ...]]:
+    a = model.architecture
+
+    def placed(shape: tuple[int, ...], dtype: Any, *axes: str | None) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=model.mesh and sharding.named(model.mesh, shape, axes))
+
+    blocks = placed((a.kv_heads, block_count(config), a.head_dim), storage(jnp.dtype(model.operands)), "heads")
+    shapes = recurrent.shapes(a.delta_net, states.RESERVED + config.state_count) if a.delta_net else []
+    slots = tuple(placed(shape, jnp.float32, None, "heads") for shape in shapes)
+    return [slots if layer.recurrent else (blocks, blocks) for layer in a.stack]
 
 
 def empty_pool(model: Model, config: SamplerConfig) -> Pool:
@@ -69,11 +83,21 @@ def plan(
         position[here] = np.arange(history, len(run.path))
         write[here] = np.where(filled[own], blocks, own)
         offset = here.stop
-    paths, context = [run.path for run in runs], min(config.context, model.architecture.max_positions)
-    if decoding and config.paged_kernel and paged.can_decode(model.architecture.head_dim, size, context):
-        return Plan(tokens, position, write, paged.plan(paths, size, context))
-    counts, shapes = [len(run.tokens) for run in runs], choices.decode_windows if decoding else choices.prefill_windows
-    return Plan(tokens, position, write, windows.plan(paths, counts, size, shapes, blocks, context))
+    a, paths, counts = model.architecture, [run.path for run in runs], [len(run.tokens) for run in runs]
+    context, shapes = (
+        min(config.context, a.max_positions),
+        choices.decode_windows if decoding else choices.prefill_windows,
+    )
+    in_windows = functools.partial(windows.plan, paths, counts, size, shapes, blocks, context)
+    in_pages = decoding and config.paged_kernel and paged.can_decode(a.head_dim, size, context)
+    return Plan(
+        tokens,
+        position,
+        write,
+        reads=paged.plan(paths, size, context) if in_pages else in_windows(),
+        near=in_windows(a.window) if 0 < a.window < context else None,
+        pieces=recurrent.plan(counts, [run.move for run in runs], size) if a.delta_net else None,
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("model", "page_tokens"), donate_argnames="pool")
@@ -89,33 +113,47 @@ def copy_page(model: Model, pool: Pool, page_tokens: int, source: int, target: i
         page = jax.lax.optimization_barrier(jnp.where(wanted, new, old))
         return model.constrain(jax.lax.dynamic_update_slice_in_dim(blocks, page, target * page_tokens, 1), "heads")
 
-    return jax.tree.map(copy, pool)
+    layers = zip(model.architecture.stack, pool, strict=True)
+    return [held if layer.recurrent else jax.tree.map(copy, held) for layer, held in layers]
 
 
 @functools.partial(jax.jit, static_argnames="model", donate_argnames="pool")
 def prefill(model: Model, weights: Weights, pool: Pool, plan: Plan) -> Pool:
     """Writes the tokens' keys and values."""
-    return _forward(model, weights, pool, plan)[0]
+    return _forward(model, weights, pool, plan, recurrent.prefill)[0]
 
 
 @functools.partial(jax.jit, static_argnames="model", donate_argnames="pool")
-def decode(model: Model, weights: Weights, pool: Pool, plan: Plan) -> tuple[Pool, Float[Array, "tokens vocab"]]:
-    """Writes the tokens' keys and values, and predicts what follows each."""
-    pool, hidden = _forward(model, weights, pool, plan)
-    return pool, model.constrain(model.logits(weights, hidden))
+def decode(
+    model: Model, weights: Weights, pool: Pool, plan: Plan
+) -> tuple[Pool, Float[Array, "tokens vocab"], Int[Array, " tokens"] | None]:
+    """Writes the tokens' keys and values, and predicts what follows each. With experts, it marks their routes."""
+    pool, (hidden, routes) = _forward(model, weights, pool, plan, recurrent.decode)
+    marks = None if routes is None else mark(routes, plan.position[None])[0]
+    return pool, model.constrain(model.logits(weights, hidden[0])), marks
 
 
-def _forward(model: Model, weights: Weights, pool: Pool, plan: Plan) -> tuple[Pool, Float[Array, "tokens hidden"]]:
-    pool, axes = list(pool), [*[(None, "heads")] * 3, ("heads",), ("heads",), ()]
-    on_each_device = sharding.per_shard(model.mesh, _write_and_attend, axes, [0, 3, 4])
+def _forward(model: Model, weights: Weights, pool: Pool, plan: Plan, advance: Any) -> tuple[Pool, Outputs]:
+    pool, by_head = list(pool), (None, "heads")
 
     def attend(layer: int, q: Array, k: Array, v: Array) -> Array:
-        out, keys, values = on_each_device(q[0], k[0], v[0], *pool[layer], plan)
+        axes = [*[by_head] * 3, ("heads",), ("heads",), ()]
+        own = plan._replace(reads=plan.near) if plan.near and model.architecture.stack[layer].sliding else plan
+        on_each_device = sharding.per_shard(model.mesh, _write_and_attend, axes, [0, 3, 4])
+        out, keys, values = on_each_device(q[0], k[0], v[0], *pool[layer], own)
         pool[layer] = keys, values
         return out[None]
 
-    hidden = model.hidden(weights, jnp.asarray(plan.tokens)[None], jnp.asarray(plan.position)[None], attend)
-    return pool, hidden[0]
+    def recur(layer: int, inputs: Inputs, taps: Array) -> Array:
+        axes = [*[by_head] * 3, ("heads",), by_head, by_head, ()]
+        on_each_device = sharding.per_shard(model.mesh, lambda *x: advance(Inputs(*x[:3]), *x[3:]), axes, [0, 4, 5])
+        out, held, tails = on_each_device(*(each[0] for each in inputs), taps, *pool[layer], plan.pieces)
+        pool[layer] = held, tails
+        return out[None]
+
+    tokens, position = jnp.asarray(plan.tokens)[None], jnp.asarray(plan.position)[None]
+    outputs = model.apply(weights, tokens, position, attend, recur=recur)
+    return pool, outputs
 
 
 def _write_and_attend(
@@ -125,7 +163,7 @@ def _write_and_attend(
     keys, values = _write(keys, plan.write, k), _write(values, plan.write, v)
     if isinstance(plan.reads, paged.Pages):
         return paged.attention(device.choices().paged_kernel, q, keys, values, plan.reads), keys, values
-    return windows.attention(q, keys, values, plan.reads), keys, values
+    return windows.attention(q, keys, values, plan.reads, plan.position), keys, values
 
 
 def _write(blocks: Blocks, index: Int[Any, " tokens"], new: Float[Array, "tokens kv_heads head_dim"]) -> Blocks:

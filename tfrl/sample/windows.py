@@ -7,7 +7,7 @@ compiled shape serves every length of context.
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,8 @@ class Windows(NamedTuple):
     first: Int[np.ndarray, "windows tiles tile"]
     end: Int[np.ndarray, "windows tiles tile"]
     used_tiles: Int[np.ndarray, ""]
+    # In a sliding layer, a token's position must also be below this.
+    reach: Int[np.ndarray, "windows tiles tile"] | None = None
 
 
 def plan(
@@ -37,31 +39,37 @@ def plan(
     shapes: Sequence[Window],
     blocks: int,
     context: int,
+    sliding: int = 0,
 ) -> tuple[Windows, ...]:
     """For a pass of `size` tokens, which are the last `counts` of each path.
 
     The paths must be sorted, and those tokens must not overlap. Only then are the tokens that see a block neighbours.
     No path is longer than `context`, which bounds a window's table. The result has windows of each of the `shapes`, so
-    that one program serves every pass, and only the cheapest are used.
+    that one program serves every pass, and only the cheapest are used. With `sliding`, a token sees so many blocks.
     """
     first, end = np.full(blocks, size, np.int32), np.zeros(blocks, np.int32)
-    offset = 0
-    for path, count in zip(map(np.asarray, paths), counts, strict=True):
+    reach, offset = np.zeros(blocks, np.int32), 0
+    for whole, count in zip(paths, counts, strict=True):
+        path = np.asarray(whole[1 - count - sliding :] if sliding else whole)
+        if sliding:
+            reach[path] = np.arange(len(whole) - len(path), len(whole)) + sliding
         first[path] = np.minimum(first[path], offset + np.maximum(np.arange(len(path)) - (len(path) - count), 0))
         end[path] = offset = offset + count
     seen = np.flatnonzero(end)
     since, until = first[seen], end[seen]
 
     def cut(window: int, tile: int) -> Windows:
-        columns = np.zeros((3, size // window, -(-min(blocks, window * context) // tile) * tile), np.int32)
+        columns = np.zeros(
+            (3 + bool(sliding), size // window, -(-min(blocks, window * context) // tile) * tile), np.int32
+        )
         columns[0] = seen[0]  # Even with a share of 0, a stale block could bring in NaN.
         longest = 0
         for number, start in enumerate(range(0, offset, window)):
             own = seen[(since < start + window) & (start < until)]
-            columns[:, number, : len(own)] = own, first[own], end[own]
+            columns[:, number, : len(own)] = (own, first[own], end[own], reach[own])[: len(columns)]
             longest = max(longest, len(own))
-        table, firsts, ends = columns.reshape(3, size // window, -1, tile)
-        return Windows(table, firsts, ends, np.asarray(-(-longest // tile), np.int32))
+        table, firsts, ends, *reaches = columns.reshape(len(columns), size // window, -1, tile)
+        return Windows(table, firsts, ends, np.asarray(-(-longest // tile), np.int32), *reaches)
 
     def cost(one: Windows) -> int:
         windows, _, tile = one.table.shape
@@ -77,7 +85,11 @@ _Running = tuple[Array, Array, Array]  # The peak of the scores, the sum of the 
 
 @jax.jit  # Traced once for all layers.
 def attention(
-    q: Float[Array, "tokens heads head_dim"], keys: Array, values: Array, plans: tuple[Windows, ...]
+    q: Float[Array, "tokens heads head_dim"],
+    keys: Array,
+    values: Array,
+    plans: tuple[Windows, ...],
+    position: Any = None,
 ) -> Float[Array, "tokens heads head_dim"]:
     """Softmax attention with a running maximum and sum (Milakov and Gimelshein, 2018), in float32."""
     tokens, _, head_dim = q.shape
@@ -88,12 +100,14 @@ def attention(
     zeros = jnp.zeros((*queries.shape[:2], 1), jnp.float32)
     running = zeros + HIDDEN, zeros, jnp.zeros(queries.shape, jnp.float32)
     for plan in plans:
-        running = _attend(queries, keys, values, plan, tokens, running)
+        running = _attend(queries, keys, values, plan, tokens, position, running)
     _, mass, total = running
     return (total / mass).reshape(kv_heads, tokens, -1).swapaxes(0, 1).reshape(q.shape).astype(q.dtype)
 
 
-def _attend(queries: Array, keys: Array, values: Array, plan: Windows, tokens: int, running: _Running) -> _Running:
+def _attend(
+    queries: Array, keys: Array, values: Array, plan: Windows, tokens: int, position: Any, running: _Running
+) -> _Running:
     (kv_heads, rows, head_dim), windows, dtype = queries.shape, len(plan.table), queries.dtype
     queries, start = jax.tree.map(lambda x: x.reshape(kv_heads, windows, rows // windows, -1), (queries, running))
     token = (jnp.arange(rows) // (rows // tokens)).reshape(windows, -1, 1)
@@ -104,7 +118,10 @@ def _attend(queries: Array, keys: Array, values: Array, plan: Windows, tokens: i
         table, first, end = (column[:, tile] for column in (plan.table, plan.first, plan.end))
         k, v = (blocks.at[head, table].get(mode="promise_in_bounds").view(dtype) for blocks in (keys, values))
         scores = jnp.einsum("hwqd,hwkd->hwqk", queries, k, preferred_element_type=jnp.float32) * head_dim**-0.5
-        scores = jnp.where((first[:, None] <= token) & (token < end[:, None]), scores, HIDDEN)
+        visible = (first[:, None] <= token) & (token < end[:, None])
+        if plan.reach is not None:
+            visible &= position[token] < plan.reach[:, tile][:, None]
+        scores = jnp.where(visible, scores, HIDDEN)
         new_peak = jnp.maximum(peak, scores.max(-1, keepdims=True))
         shares, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
         mixed = jnp.einsum("hwqk,hwkd->hwqd", rounded(shares, dtype), v, preferred_element_type=jnp.float32)

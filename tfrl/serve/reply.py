@@ -37,7 +37,11 @@ class Reply:
         return self._new(before_any_call(sure) if self._request.callable else sure)
 
     def finish(self) -> str:
-        content, calls = split_calls(self.text, self._request.callable) if self._request.callable else (self.text, [])
+        names, schemas = (
+            self._request.callable,
+            {t.function.name: t.function.parameters for t in self._request.tools or ()},
+        )
+        content, calls = split_calls(self.text, names, schemas) if names else (self.text, [])
         kept = calls[:1] if self._request.parallel_tool_calls is False else calls
         functions = (Function(call.tool, json.dumps(call.args, ensure_ascii=False)) for call in kept)
         wire = [ToolCall(function, f"call_{secrets.token_hex(12)}") for function in functions]

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import logging
 import shutil
 import tempfile
@@ -15,17 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
-from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 from tfrl.chat.template import Chat
 from tfrl.chat.tiny import write_phrase_tokenizer
 from tfrl.errors import RunError
 from tfrl.model import device
-from tfrl.model.architecture import CLASSES, Architecture
 from tfrl.model.attention import tree_attention
-from tfrl.model.export import tensors
-from tfrl.model.folder import CONFIG, WEIGHTS
+from tfrl.model.families import llama
+from tfrl.model.families.table import architecture_from
+from tfrl.model.folder import CONFIG, WEIGHTS, write_json, write_tensors
+from tfrl.model.merged import tensors
 from tfrl.model.transformer import Model, Weights
 from tfrl.storage import cache_folder
 from tfrl.testbed import TESTBED, language, primer
@@ -63,7 +62,7 @@ def write_testbed_model(folder: Path, name: str = TESTBED, updates: int = _UPDAT
     write_phrase_tokenizer(folder, (language if name == TESTBED else inbox_language).phrases())
     chat = Chat.load(folder)
     config = {
-        "architectures": [CLASSES["llama"]],
+        "architectures": [llama.CLASS],
         "model_type": "llama",
         "dtype": "float32",
         "vocab_size": -(-chat.vocab_size // 16) * 16,
@@ -79,14 +78,14 @@ def write_testbed_model(folder: Path, name: str = TESTBED, updates: int = _UPDAT
         "bos_token_id": None,
         "eos_token_id": min(chat.stop_ids),
     }
-    model = Model(Architecture.from_config(config), known_ids=chat.vocab_size)
+    model = Model(architecture_from(config), known_ids=chat.vocab_size)
     weights = jax.jit(model.init)(jax.random.key(_SEED))
     if name != TESTBED:
         weights = _with_compounds(weights, folder)
     row = functools.partial(_chain_row if name == TESTBED else _inbox_row, chat, updates)
     weights = _warm_up(model, weights, row, updates)
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-    save_file(dict(tensors(model, weights)), folder / WEIGHTS, {"format": "pt"})
+    write_json(folder / CONFIG, config)
+    write_tensors(folder / WEIGHTS, dict(tensors(model, weights)))
 
 
 def _with_compounds(weights: Weights, folder: Path) -> Weights:

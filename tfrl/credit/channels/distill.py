@@ -1,4 +1,4 @@
-"""Moves the policy toward the teacher, on an episode's first faulty actions."""
+"""Moves the policy toward the teacher, on an episode's first faulty actions, or on all of them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,10 +15,13 @@ class Distill:
 
     weight: float
     steps: int
+    every_action: bool = False
 
     def targets(self, trajectory: Trajectory) -> Iterator[Target]:
         left = self.steps
         for turn in trajectory.turns:
-            if turn.faults and left:
+            if self.every_action:
+                yield Target(turn, self.weight)
+            elif turn.faults and left:
                 yield Target(turn, self.weight)
                 left -= bool(trajectory.teacher_context(turn))

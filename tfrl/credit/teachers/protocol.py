@@ -8,7 +8,7 @@ from tfrl.episode import Ids
 
 
 class Teacher(Protocol):
-    """It begins as a copy of the student, and its weights are kept in each checkpoint."""
+    """Unless it is a `SeparateTeacher`, it begins as a copy of the student, and each checkpoint keeps its weights."""
 
     def context(self, turn: Turn, trajectory: Trajectory) -> Ids:
         """On the host: what it reads in place of `turn.context`, before it scores the turn's tokens."""

@@ -7,6 +7,7 @@ from typing import cast
 
 from tfrl import config as configs
 from tfrl.model import device, hub, sharding
+from tfrl.model.architecture import Architecture
 from tfrl.model.config import Dtype, MeshShape
 from tfrl.model.known import ARCHITECTURES
 from tfrl.model.transformer import Model, Weights
@@ -15,7 +16,11 @@ from tfrl.run import models
 from tfrl.run.compile.programs import Compiled, Programs, size
 from tfrl.run.compile.target import Target, find_target
 from tfrl.run.config import RunConfig
+from tfrl.run.teacher import beside, teacher_in_use
+from tfrl.run.trained import describe_trained
+from tfrl.run.trained_with import is_workdir
 from tfrl.sample.handover import needs_copy
+from tfrl.workdir import Workdir
 
 _PROGRAMS = ("update", "hand_over", "prefill", "decode")
 _SPARE = 0.1  # For fragmentation, and the small programs that are not compiled here.
@@ -51,10 +56,14 @@ def fit(config: RunConfig, topology: str) -> Fit:
         return _fit(config, target)
 
 
+def _architecture(name: str, revision: str | None) -> Architecture:
+    if is_workdir(name):
+        return describe_trained(Workdir(name))[1].architecture
+    return ARCHITECTURES.get(name) or hub.architecture_of(models.location(name), revision)
+
+
 def _fit(config: RunConfig, target: Target) -> Fit:
-    architecture = ARCHITECTURES.get(config.model) or hub.architecture_of(
-        models.location(config.model), config.revision
-    )
+    architecture = _architecture(config.model, config.revision)
     # Most tokenizers have fewer ids than their model, and the rest are masked.
     model = Model(architecture, config.dtype, config.lora, architecture.vocab_size - 1)
     model = model.with_precision(config.precision)
@@ -64,7 +73,12 @@ def _fit(config: RunConfig, target: Target) -> Fit:
         mesh = sharding.make_mesh(config.mesh or MeshShape(), architecture, target.devices)
         model = dataclasses.replace(model, mesh=mesh)
 
-    programs, compiled = Programs(config, model, target.devices[0]), dict.fromkeys(_PROGRAMS, Compiled(0, 0))
+    teacher = None
+    if separate := teacher_in_use(config.credit):
+        other = _architecture(separate.model, separate.revision)
+        teacher = beside(model, other, None, other.vocab_size - 1)
+
+    programs, compiled = Programs(config, model, target.devices[0], teacher), dict.fromkeys(_PROGRAMS, Compiled(0, 0))
     phases, basis = _phases(config, model, programs, compiled), "lower bound"
     if max(sum(parts.values()) for parts in phases.values()) <= target.limit_bytes:
         with Progress(len(_PROGRAMS), label="compile") as progress:
@@ -99,7 +113,7 @@ def _phases(
         "trained_weights": size(state.params),
         "frozen_weights": size(state.frozen),
         "optimizer": size(state.opt_state),
-        "teacher": size(state.teacher),
+        "teacher": size(programs.teacher or state.teacher),
         "reference": size(state.reference),
         "programs": sum(program.code for program in compiled.values()),
     }

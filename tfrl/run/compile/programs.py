@@ -10,6 +10,7 @@ import numpy as np
 
 from tfrl.credit.pack import pack
 from tfrl.errors import RunError
+from tfrl.learn.gradient import Scorer
 from tfrl.learn.place import host_shape, shapes_on_mesh
 from tfrl.learn.state import policy_weights, state_shapes
 from tfrl.learn.step import make_train_step
@@ -33,10 +34,11 @@ class Compiled:
 
 
 class Programs:
-    def __init__(self, config: RunConfig, model: Model, first_device: Any) -> None:
+    def __init__(self, config: RunConfig, model: Model, first_device: Any, teacher: Model | None = None) -> None:
         self._config, self._model, self._sampling = config, model, handover.sampling_model(model, 0)
         self._alone = jax.sharding.SingleDeviceSharding(first_device)
         self.state = self._placed(state_shapes(model, config.learn, config.credit))
+        self.teacher = teacher and Scorer(teacher, self._placed(teacher.shapes()))
         widest = config.batch.widened(min(config.sampler.context, model.architecture.max_positions))
         taught = bool(config.credit.needing("teacher"))
         batch = pack([], config.credit.active, host_shape(widest, model.mesh), taught)[0]
@@ -48,7 +50,7 @@ class Programs:
 
     def update(self) -> Compiled:
         step = make_train_step(self._model, self._config.learn, self._config.credit)
-        return _compile(step, self.state, self.batch)
+        return _compile(step, self.state, self.batch, self.teacher)
 
     def hand_over(self) -> Compiled:
         """The copy itself is not counted."""
@@ -65,7 +67,7 @@ class Programs:
         return self._pass(forward.decode, decoding=True)
 
     def _pass(self, function: Any, decoding: bool) -> Compiled:
-        filled = np.zeros(self.pool[0][0].shape[1], bool)
+        filled = np.zeros(forward.block_count(self._config.sampler), bool)
         plan = forward.plan(self._sampling, self._config.sampler, [forward.Run([0], [0])], filled, decoding)
         shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), plan)
         weights = self.for_sampler(policy_weights(self._model, self.state))

@@ -22,6 +22,7 @@ class Learner:
     def __init__(self, setup: Setup, state: TrainState, team: Team) -> None:
         self.state, self._model, self._config, self._team = state, setup.model, setup.config, team
         self._train_step = make_train_step(setup.model, setup.config.learn, setup.config.credit)
+        self._teacher = setup.separate_teacher
         self._frozen = self._for_sampler(state.frozen) if state.frozen and self._copies(state.frozen) else None
 
     def score(self, groups: Sequence[Group]) -> Scored | None:
@@ -35,7 +36,7 @@ class Learner:
     def update(self, batch: Batch) -> dict[str, float]:
         """`batch` is this host's part."""
         device.make_room()
-        self.state, metrics = self._train_step(self.state, place_batch(batch, self._model.mesh))
+        self.state, metrics = self._train_step(self.state, place_batch(batch, self._model.mesh), self._teacher)
         return {name: float(value) for name, value in metrics.items()} | {"mixed_precision": float(self._model.mixed)}
 
     def is_at(self, step: int) -> bool:

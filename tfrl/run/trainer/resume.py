@@ -46,6 +46,7 @@ _PINNED = {
     "tasks_too_long": "which tasks fit batch.row_tokens",
     "traces": "the content of traces.path",
     "init_from": "the weights in init_from",
+    "teacher": "the weights in credit.teacher.model",
 }
 
 
@@ -111,6 +112,7 @@ def starting_point(
     shapes_suffice = saved and not (config.lora or config.credit.needing("reference"))
     state = state_shapes(setup.model, config.learn, config.credit) if shapes_suffice else first_state()
     pins |= {"init_from": params_sha256(state)} if setup.parent else {}
+    pins |= setup.teacher.pins if setup.teacher else {}
     pins |= team.first(lambda: project_pins([*setup.tasks.train, *setup.tasks.heldout]))
     pins |= {"trained": trained_after(setup.tasks, setup.trained)}
     pins |= setup.code.pins if setup.code else {}

@@ -15,6 +15,7 @@ from tfrl.chat.template import Chat
 from tfrl.errors import InputError
 from tfrl.grading.screen import Screen
 from tfrl.learn.checkpoint import Checkpoints
+from tfrl.learn.gradient import Scorer
 from tfrl.learn.objective import Objective
 from tfrl.model import hosts, hub, sharding
 from tfrl.model.config import MeshShape
@@ -28,6 +29,7 @@ from tfrl.run import models
 from tfrl.run.config import RunConfig
 from tfrl.run.pins import OwnCode
 from tfrl.run.preflight import load_tasks, rule_after, rule_of, trained_of, working_backend
+from tfrl.run.teacher import FoundTeacher, find_teacher, teacher_in_use
 from tfrl.run.trained import check_same_model, load_trained
 from tfrl.run.trainer.offline import TraceSet
 from tfrl.sample.config import SamplerConfig
@@ -57,6 +59,12 @@ class Setup:
     screen: Screen | None = None  # There is one wherever there is a service.
     rule: Rule = "projects"  # By which files were split.
     trained: str = ""  # Marks of the tasks that the first weights were trained on.
+    teacher: FoundTeacher | None = None  # A separate one.
+
+    @functools.cached_property
+    def separate_teacher(self) -> Scorer | None:
+        """Loaded once. Every host must ask for it."""
+        return self.teacher.load() if self.teacher else None
 
     def initial_weights(self) -> Weights:
         if self.parent:
@@ -112,7 +120,10 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
     parent = Workdir(config.init_from) if config.init_from and (keeps_reference or not saved) else None
     if parent:
         check_same_model(parent, source, model)
-    limits = context_limits(model, config.sampler)
+    limits, teacher = context_limits(model, config.sampler), None
+    if separate := teacher_in_use(config.credit):
+        pinned = resumed.read_pins().get("teacher_revision") if resumed else None
+        teacher = find_teacher(separate, model, source.folder, min(limits.values()), pinned)
     trainable = tasks_that_fit(
         tasks.train, chat, config.rollout, limits | {"batch.row_tokens": config.batch.row_tokens}
     )
@@ -121,7 +132,7 @@ def prepare(config: RunConfig, resumed: Workdir | None = None, fed: bool = False
         due = turn_of(1, min(config.steps * config.traces.per_step, len(traces)), len(traces), config.seed)
         rows = {"batch.row_tokens": config.batch.row_tokens}
         traces.check_lengths(due, chat, rows | {"the model's number of positions": model.architecture.max_positions})
-    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces, screen, rule, trained)
+    return Setup(config, source, model, chat, tasks, trainable, service, parent, traces, screen, rule, trained, teacher)
 
 
 def load_chat(folder: Path, rollout: RolloutConfig) -> Chat:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tfrl.chat.calls import split_calls
+from tfrl.chat.syntax import HERE_DOCUMENT_END
 from tfrl.episode import Call
 
 _OPENING = re.compile(r"(`{3,})(?:mswea_bash_command|bash|sh|shell)\s*")
-_HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]?([A-Za-z_]\w*)")
 _TAGGED = re.compile(r"<mswea_bash_command>(.*?)(?:</mswea_bash_command>|\Z)", re.DOTALL)
 _FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)(?:</function>|\Z)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)(?:\n?</parameter>|\Z)", re.DOTALL)
@@ -41,5 +41,5 @@ def _fenced(reply: str) -> Iterator[str]:
         elif line.startswith(fence):
             fence = ""
             yield "\n".join(lines[start:number])
-        elif (document := _HERE_DOCUMENT.search(line)) and last.get(document[1], 0) > number:
+        elif (document := HERE_DOCUMENT_END.search(line)) and last.get(document[1], 0) > number:
             awaited = document[1]

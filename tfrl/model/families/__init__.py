@@ -1,0 +1,1 @@
+"""The families of models, one file each. Each reads its `config.json` as an `Architecture` of the shared layers."""
