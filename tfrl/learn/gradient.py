@@ -72,7 +72,7 @@ def sums_and_gradient(
             reference = Scorer(model, merged(state.reference))
             scorers["reference"] = _logprobs(reference, vocab, tokens, entries, names, "source")
         hidden, backward, routes = jax.vjp(
-            lambda p: tuple(forward(model, merged(p["model"]), tokens, learn.remat)), state.params, has_aux=True
+            lambda p: forward(model, merged(p["model"]), tokens, learn.remat)[:], state.params, has_aux=True
         )
         chunks, count = into_chunks(entries, learn.logit_chunk)
 

@@ -20,7 +20,7 @@ def write_adapter(model: Model, weights: Weights, source: Path, out: Path, dtype
     """In float32, unless a `dtype` is given. `base` is the name of the model that it adapts."""
     assert model.lora
     wrapped = is_wrapper(read_json(source / files.CONFIG))
-    body, tensors, targets = "model.language_model." if wrapped else "model.", {}, set()
+    body, tensors, targets = "model.language_model." if wrapped else "model.", dict[str, np.ndarray](), set[str]()
     for module, a, b in _adapters(model, weights["lora"]):
         name = f"base_model.model.{body}{module.removeprefix('model.')}"
         tensors |= {f"{name}.lora_A.weight": a.T, f"{name}.lora_B.weight": b.T}

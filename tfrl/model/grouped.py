@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from tfrl.model import device
-from tfrl.model.products import project, rounded, storage, transposed
+from tfrl.model.products import project, rounded, rows_of, storage, transposed
 
 Sizes = Int[Array, " groups"]
 
@@ -65,10 +65,10 @@ def _by_rows(product: Callable[[Array, Array], Array], x: Array, kernels: Array,
     """A tile may reach into the next group, whose own tiles then overwrite those rows."""
 
     def visit(y: Array, group: Array, first: Array, own: Array, tiles: list[Array]) -> Array:
-        rows = product(tiles[0], stored[group].view(kernels.dtype))
+        # The barrier keeps XLA from moving a copy of all kernels, in another type, before the loop.
+        rows = product(tiles[0], rows_of(*jax.lax.optimization_barrier((kernels, group))))
         return jax.lax.dynamic_update_slice_in_dim(y, _as_stored(jnp.where(own, rows, 0).astype(x.dtype)), first, 0)
 
-    stored = _as_stored(kernels)
     start = jnp.zeros((len(x) + _tile(len(x), len(sizes)), width), storage(x.dtype))
     return _over_tiles(visit, start, sizes, x)[: len(x)].view(x.dtype)
 

@@ -77,7 +77,8 @@ class _Layer(nn.Module):
         if kind.recurrent:
             mixed = self._delta_net(*(part.reshape(rows, tokens, -1) for part in linear["in"](normed)))
         else:
-            mixed = self._attention(*(y.reshape(rows, tokens, -1, a.head_dim) for y in linear["qkv"](normed)), tables)
+            q, k, v = (part.reshape(rows, tokens, -1, a.head_dim) for part in linear["qkv"](normed))
+            mixed = self._attention(q, k, v, tables)
         (y,) = linear["out"](mixed.reshape(rows * tokens, -1).astype(x.dtype))
         x += self._norm("attention_out_norm", y) if a.norms_outputs else y
 
@@ -131,7 +132,7 @@ class _Layer(nn.Module):
         if not (a.experts and "router" in linear):
             return linear["down"](glu(*linear["gate_up"](x)))[0], None
         weight, chosen = experts.route(a.experts, linear["router"](x)[0])
-        matrices = {
+        matrices: experts.Matrices = {
             name: {**self.get_variable("params", name), "lora": self.get_variable("lora", name, {})}
             for name in ("gate_up", "down")
         }
@@ -164,7 +165,7 @@ class _Linear(nn.Module):
             outputs = [y + bias for y, bias in zip(outputs, biases, strict=True)]
         for index, name in enumerate(names):
             if lora is not None and lora.adapts(name):
-                adapter = self.get_variable("lora", name)
+                adapter: dict[str, Array] = self.get_variable("lora", name)
                 a, b = (rounded(adapter[half], model.operands).astype(x.dtype) for half in "ab")
                 outputs[index] += lora.scale * (x @ a) @ b
         return [model.constrain(y, rows, "features" if outer == "embed" else outer) for y in outputs]

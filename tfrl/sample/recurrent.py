@@ -47,9 +47,9 @@ def plan(counts: Sequence[int], moves: Sequence[Move], size: int) -> Pieces:
 @jax.jit  # Traced once for all layers.
 def decode(inputs: Inputs, taps: Taps, states: States, tails: Tails, pieces: Pieces) -> tuple[Array, States, Tails]:
     """Every run is one token."""
-    before = jax.lax.optimization_barrier((states[pieces.source], tails[pieces.source]))
+    state, tail = jax.lax.optimization_barrier((states[pieces.source], tails[pieces.source]))
     alone = jax.tree.map(lambda x: x[:, None], inputs)
-    out, state, tail = jax.vmap(_step, (0, None, 0, 0, None))(alone, taps, *before, 1)
+    out, state, tail = jax.vmap(_step, (0, None, 0, 0, None))(alone, taps, state, tail, 1)
     return out[:, 0], states.at[pieces.target].set(state), tails.at[pieces.target].set(tail)
 
 
@@ -62,7 +62,8 @@ def prefill(inputs: Inputs, taps: Taps, states: States, tails: Tails, pieces: Pi
         (out, states, tails), (start, length, source, target) = carry, (column[number] for column in pieces)
         own = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, CHUNK), padded)
         # Unless the slot is read first, XLA copies the whole pool.
-        new, state, tail = _step(own, taps, *jax.lax.optimization_barrier((states[source], tails[source])), length)
+        state, tail = jax.lax.optimization_barrier((states[source], tails[source]))
+        new, state, tail = _step(own, taps, state, tail, length)
         out = jax.lax.dynamic_update_slice_in_dim(out, new, start, 0)
         return out, states.at[target].set(state), tails.at[target].set(tail)
 
