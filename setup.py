@@ -60,7 +60,7 @@ setup(
             "setuptools>=70.1",
         ],
         # What the tests compare the model and the chat templates with.
-        "reference": ["torch>=2.11,<3", "transformers>=5,<6"],
+        "reference": ["peft>=0.22,<1", "torch>=2.11,<3", "transformers>=5.27,<6"],
         "cuda": ["jax[cuda13]"],  # As torch's. Two versions would overwrite each other's cuDNN and NCCL.
         "tpu": ["jax[tpu]"],
         "mini": ["mini-swe-agent>=2.4,<3"],  # The harness of the example and of its test.

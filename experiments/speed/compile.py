@@ -20,6 +20,7 @@ _CASES = {
     "v5e:2x2": "qwen3_8b_pod",
     "v5e:8x8": "qwen3_8b_pod",
     "v6e:4x8": "qwen3_8b_pod",
+    "v6e:8x8": "qwen3_30b_a3b_pod",
     "gpu:24": "qwen2_1_5b_gpu",
     "gpu:48": "qwen3_8b_lora_gpu",
 }

@@ -19,7 +19,7 @@ from tfrl.run.compile.target import find_target
 from tfrl.run.train import train
 
 BASIS = "compiled" if importlib.util.find_spec("libtpu") else "estimated"
-LARGE = ("qwen2_1_5b_gpu", "qwen3_8b_lora_gpu", "qwen3_8b_pod")
+LARGE = ("qwen2_1_5b_gpu", "qwen3_8b_lora_gpu", "qwen3_8b_pod", "qwen3_30b_a3b_pod")
 
 
 def compiled(recipe, topology, *overrides):
@@ -32,7 +32,11 @@ def compiled(recipe, topology, *overrides):
 
 def test_the_known_models_have_their_published_sizes():
     sizes = {name: sum(math.prod(leaf.shape) for leaf in leaves(each)) for name, each in ARCHITECTURES.items()}
-    assert sizes == {"Qwen/Qwen2.5-1.5B-Instruct": 1_543_714_304, "Qwen/Qwen3-8B": 8_190_735_360}
+    assert sizes == {
+        "Qwen/Qwen2.5-1.5B-Instruct": 1_543_714_304,
+        "Qwen/Qwen3-8B": 8_190_735_360,
+        "Qwen/Qwen3-30B-A3B": 30_532_122_624,
+    }
     assert {load_recipe(name).model for name in LARGE} == set(ARCHITECTURES)
 
 

@@ -63,7 +63,7 @@ def qwen3_8b_pod() -> RunConfig:
 
 
 def qwen3_30b_a3b_pod() -> RunConfig:
-    """A mixture of experts with LoRA on each expert, for a v6e of 32 chips. A host's four chips share the experts."""
+    """A mixture of experts with LoRA on each expert, for a v6e of 64 chips. Each host holds a whole copy."""
     return replace(
         qwen3_8b_pod(),
         model="Qwen/Qwen3-30B-A3B",
