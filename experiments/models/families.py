@@ -38,7 +38,7 @@ def measure(family: str, folder: Path) -> dict[str, float]:
         "loaded": gap(before, theirs(base, _IDS)),
         "moved": gap(after, before),
         "merged": gap(after, theirs(tfrl.export(workdir.path, folder / "merged"), _IDS)),
-        "adapter": gap(after, theirs(base, _IDS, tfrl.export(workdir.path, folder / "adapter", adapter=True))),
+        "adapter": gap(after, theirs(tfrl.export(workdir.path, folder / "adapter", adapter=True), _IDS, adapter=True)),
         "logprob_gap": workdir.read_metrics()[0]["logprob_gap"],
     }
 

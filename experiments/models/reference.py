@@ -93,13 +93,18 @@ def ours(model: Model, weights: Weights, ids: np.ndarray) -> jax.Array:
     )
 
 
-def theirs(folder: Path, ids: np.ndarray, adapter: Path | None = None, dtype: str = "float32") -> np.ndarray:
-    auto = _auto(transformers.AutoConfig.from_pretrained(folder))
-    model, report = auto.from_pretrained(folder, output_loading_info=True, dtype=dtype)
-    assert not any(report.values()), report
+def theirs(folder: Path, ids: np.ndarray, adapter: bool = False, dtype: str = "float32") -> np.ndarray:
+    """An `adapter` finds its own base."""
     if adapter:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", ".*missing adapter keys")
-            model = peft.PeftModel.from_pretrained(model, adapter)
+            causal = peft.PeftConfig.from_pretrained(str(folder)).task_type
+            model = (peft.AutoPeftModelForCausalLM if causal else peft.AutoPeftModel).from_pretrained(
+                folder, dtype=dtype
+            )
+    else:
+        auto = _auto(transformers.AutoConfig.from_pretrained(folder))
+        model, report = auto.from_pretrained(folder, output_loading_info=True, dtype=dtype)
+        assert not any(report.values()), report
     with torch.no_grad():
         return np.asarray(model(torch.tensor(ids)).logits)

@@ -30,6 +30,7 @@ def zoo(tmp_path_factory):
         (IN_TAGS.replace("</parameter>", ""), None, 0),
         ('[TOOL_CALLS] [{"name": "read", "arguments": {"path": "é.py"}, "id": "123456789"}]', "", 1),
         ("Look." + '[TOOL_CALLS]read[CALL_ID]a1[ARGS]{"path": "é.py"}' * 2, "Look.", 2),
+        (IN_TAGS.replace("<parameter", "<parameter=text>\nx\n<parameter"), None, 0),
         ("[TOOL_CALLS][]", None, 0),
         ('{"name": "Ada", "arguments": {}}', None, 0),
         (f"{SPELT}<tool_call>{{", None, 0),

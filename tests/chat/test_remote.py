@@ -275,6 +275,7 @@ def test_the_model_is_the_one_that_is_listed():
         ("Draft:\n```bash\nrm a\n```\n</think>\n\n```bash\nls\n```", "```bash\nls\n```"),
         ('<tool_call>{"name": "a"}</tool_call> No.</think>submit', "submit"),
         ("```bash\necho </think> > a\n```", None),
+        ("I need <tool_call> tags, or a ```bash block.\n</think>\nsubmit", "submit"),
         ("shell grep '</think>' a.py", None),
     ],
 )

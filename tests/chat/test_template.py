@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shutil
 
 import pytest
 from hypothesis import given, settings
@@ -226,6 +227,28 @@ def test_thinking(zoo, name, thinking, action, history):
     context = chat.extend(chat.encode(OPENING), ids, [Message("user", "ok")])
     assert f"<|im_start|>assistant\n{history}<|im_end|>\n<|im_start|>user\nok" in zoo.text(name, context)
     assert chat.answer(ids) == "test"
+
+
+def test_a_written_reply_closes_the_thinking_that_the_prompt_opened(zoo):
+    chat = zoo.chat("qwen3_5_think", (), "kept")
+    ids, start = chat.aside(chat.encode(OPENING), chat.written("read a.py"))
+    assert zoo.text("qwen3_5_think", ids).endswith("<think>\n\n</think>\n\nread a.py<|im_end|>")
+    assert chat.answer(ids[start:]) == "read a.py"
+
+
+def test_a_result_has_the_id_of_its_call(zoo, tmp_path):
+    folder = shutil.copytree(zoo.folder("mistral_medium_3_5"), tmp_path / "model")
+    path = folder / "chat_template.jinja"
+    path.write_text(path.read_text().replace("'[TOOL_RESULTS]'", "'[TOOL_RESULTS]' + message.tool_call_id"))
+    chat, action = Chat.load(folder, TOOLS), zoo.ids("mistral_medium_3_5", "[TOOL_CALLS]read[CALL_ID]a1B2c3D4e[ARGS]{}")
+    assert "[TOOL_RESULTS]a1B2c3D4e" in chat.decode(chat.extend(chat.encode(OPENING), action, [Message("tool", "x")]))
+
+
+def test_a_control_token_beyond_the_embeddings_is_no_id_of_the_model(zoo, tmp_path):
+    folder, size = shutil.copytree(zoo.folder("qwen3"), tmp_path / "model"), zoo.chat("qwen3").vocab_size
+    for embedded, expected in ((size - 1, size - 1), (100, size), (size + 9, size)):
+        (folder / "config.json").write_text(json.dumps({"vocab_size": embedded}))
+        assert Chat.load(folder).vocab_size == expected
 
 
 def test_thinking_that_never_ends_is_no_answer(zoo):

@@ -75,7 +75,7 @@ def check_both_ways(source, tokens, lora, change, out, record_property, toleranc
     assert_agree(after, theirs(out, tokens, dtype="auto"), record_property, tolerance)
     if lora:
         export(model, weights, source, out / "adapter", adapter_of=str(source.folder))
-        assert_agree(after, theirs(source.folder, tokens, out / "adapter"), record_property, tolerance)
+        assert_agree(after, theirs(out / "adapter", tokens, adapter=True), record_property, tolerance)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -32,7 +32,7 @@ def exported(tmp_path_factory):
 
 def test_it_states_the_runs_own_sampling(exported):
     own = {"do_sample": True, "temperature": 0.5, "top_p": 1.0, "top_k": 0, "repetition_penalty": 1.0}
-    assert json.loads((exported / "generation_config.json").read_text()) == {"eos_token_id": [2, 0], **own}
+    assert json.loads((exported / "generation_config.json").read_text()) == {"eos_token_id": [0, 2], **own}
 
 
 def test_it_is_evaluated_as_it_was_trained(exported):

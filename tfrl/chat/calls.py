@@ -71,7 +71,7 @@ def _calls_at(text: str, schemas: Mapping[str, Any]) -> tuple[list[Call], str]:
     """Those that `text` starts with, and what follows. An argument may hold a closing tag."""
     if function := _FUNCTION.match(text):
         arguments, end = {}, function.end()
-        while parameter := _PARAMETER.match(text, end):
+        while (parameter := _PARAMETER.match(text, end)) and "\n<parameter=" not in parameter[2]:
             arguments[parameter[1]] = _typed(parameter[2], parameter[1], schemas.get(function[1]))
             end = parameter.end()
         if not text.startswith("</function>", end):

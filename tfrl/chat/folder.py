@@ -26,6 +26,7 @@ class ChatFiles:
     vocabulary: Vocabulary
     template: jinja2.Template
     eos_ids: frozenset[int]
+    size: int  # How many ids the model can write.
 
     def render(self, **variables: Any) -> str:
         try:
@@ -50,8 +51,10 @@ def read_chat_files(folder: Path, with_tools: bool) -> ChatFiles:
     names = {key: value for key, value in names.items() if key.endswith("_token") and isinstance(value, str)}
 
     eos_ids = {vocabulary.control.get(str(names.get("eos_token")))}
-    for name in ("generation_config.json", "config.json"):
-        declared = _optional(folder / name).get("eos_token_id")
+    model = _optional(folder / "config.json")
+    text_model = model["text_config"] if isinstance(model.get("text_config"), dict) else model
+    for settings in (_optional(folder / "generation_config.json"), model, text_model):
+        declared = settings.get("eos_token_id")
         eos_ids.update(declared if isinstance(declared, list) else [declared])
     known = frozenset(token for token in eos_ids if isinstance(token, int) and 0 <= token < vocabulary.size)
 
@@ -59,7 +62,11 @@ def read_chat_files(folder: Path, with_tools: bool) -> ChatFiles:
         template = _compile(source, names)
     except jinja2.TemplateSyntaxError as error:
         raise InputError(f"The chat template in {folder} is not valid Jinja: {error}") from error
-    return ChatFiles(folder, vocabulary, template, known)
+    # The small Gemmas have no embedding for the token of an image, which no text encodes to.
+    size, embedded, control = vocabulary.size, text_model.get("vocab_size"), set(vocabulary.control.values())
+    if isinstance(embedded, int) and 0 < embedded < size and control.issuperset(range(embedded, size)):
+        size = embedded
+    return ChatFiles(folder, vocabulary, template, known, size)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from tfrl.errors import InputError, RunError
 _log = logging.getLogger(__name__)
 
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_FENCE, _CALL = re.compile(r"^[ \t]*```", re.MULTILINE), re.compile(rf"{OPEN}\s*[{{<]")
 # Of a reply and of a call. Any other field is the server's own, such as its reasoning or a signature.
 _STANDARD = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
 _OF_A_CALL = {"id", "type", "function", "index"}
@@ -35,7 +36,7 @@ _NEUTRAL = {
 }
 _ABOUT_A_FIELD = re.compile(r"\b(extra|additional|unexpected|field|parameter|argument|propert)", re.IGNORECASE)
 _UNSUPPORTED = re.compile(
-    r"unsupported|not (support|permitted|allowed)|unknown|unrecognized|deprecated|only 1\b", re.IGNORECASE
+    r"unsupported|not (support|permitted|allowed)|unknown|unrecognized|deprecated|only (be set to )?\d", re.IGNORECASE
 )
 
 
@@ -200,7 +201,7 @@ def _answer(text: str) -> str:
     """Without the thinking, whose tag the template may have opened. A tag in quotes, or in a call, ends none."""
     thought, end, answer = text.partition("</think>")
     quoted = thought.endswith(("'", '"', "`")) and answer.startswith(thought[-1])
-    in_a_call = thought.count("```") % 2 or thought.count(OPEN) > thought.count(CLOSE)
+    in_a_call = len(_FENCE.findall(thought)) % 2 or len(_CALL.findall(thought)) > thought.count(CLOSE)
     if end and "<think>" not in thought and not (quoted or in_a_call):
         return answer.lstrip()
     return _THINKING.sub("", text)

@@ -7,6 +7,7 @@ each later turn on its own. A context is those pieces, the ids that the model sa
 import contextlib
 import functools
 import itertools
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,6 +29,7 @@ _QUESTION, _REPLY, _FOLLOW_UP = "TfrlQuestion", "TfrlReply", "TfrlFollowUp"
 _EXCHANGE = (Message("user", _QUESTION), Message("assistant", _REPLY))
 _NAME = "tfrl_tool"
 _CALL_ID = "tfrlcall0"  # Mistral's templates want nine letters or digits.
+_SAMPLED_ID = re.compile(r'(?:\[CALL_ID\]|\}, "id": ")([A-Za-z0-9]{9})\b')
 _TOOL = tool_schema(ToolSpec(_NAME, "A tool.", (Parameter("value"),)))
 
 Schema = dict[str, Any]
@@ -58,6 +60,9 @@ class Chat:
         self._lead = "" if self._prompt else before_reply.removeprefix(question)
         if self._lead.strip() or not (self._prompt or question.partition(_QUESTION)[2].strip()):
             raise self._unsupported("adds no generation prompt after the last message")
+        # What comes before a reply that has no thinking, where the prompt has opened some.
+        empty = before_reply[len(prompted) :] if before_reply.startswith(prompted) else ""
+        self._no_thinking = self._vocabulary.encode(empty or "</think>") if self._prompt_opens_thinking else ()
         follow_up = self._render([*_EXCHANGE, Message("user", _FOLLOW_UP)]).partition(_REPLY)[2]
         self._closing = self._vocabulary.encode(self._closing_text)
         ends = [token for token in self._closing if token in self._vocabulary.control.values()]
@@ -68,7 +73,7 @@ class Chat:
         self._trims = f" {_REPLY} " not in self._render([_EXCHANGE[0], Message("assistant", f" {_REPLY} ")])
 
         self.stop_ids: frozenset[int] = files.eos_ids | {self._end_of_turn}
-        self.vocab_size: int = self._vocabulary.size
+        self.vocab_size: int = files.size
         self.thinks: bool = self._think is not None
         self._cached = functools.lru_cache(cached)(self._tokenize)
 
@@ -144,8 +149,7 @@ class Chat:
         )
 
     def _unthinking(self, text: str) -> Ids:
-        end = (self._end_think,) if self._prompt_opens_thinking and self._end_think is not None else ()
-        return (*end, *self._vocabulary.encode(text))
+        return (*self._no_thinking, *self._vocabulary.encode(text))
 
     def _calls_text(self, content: str, calls: Sequence[Call]) -> str:
         """As the template writes them, if that can be read back."""
@@ -184,25 +188,28 @@ class Chat:
 
     def _turns(self, messages: Sequence[Message]) -> list[int]:
         ids: list[int] = []
+        reply: Ids = ()
         for role, run in itertools.groupby(messages, lambda message: message.role):
             if role == "tool":  # Qwen puts consecutive results in one turn.
-                ids += self._cached(tuple(run), False)
+                named = _SAMPLED_ID.findall(self.decode(reply)) if TOOL_CALLS in self._vocabulary.control else ()
+                ids += self._cached(tuple(run), False, tuple(named))
                 continue
             for message in run:
+                reply = message.ids or ()
                 ids += self._reply(message) if role == "assistant" else self._cached((message,), False)
         return ids
 
     def _reply(self, message: Message) -> Ids:
         prompt = self._prompt
-        ids = tuple(self._cached((message,), False) if message.ids is None else message.ids)
+        ids = (*self._no_thinking, *self._cached((message,), False)) if message.ids is None else tuple(message.ids)
         if self._thinking == "stripped":
-            ids = ids if message.ids is None else self._without_thinking(ids)
+            ids = ids[len(self._no_thinking) :] if message.ids is None else self._without_thinking(ids)
             prompt = prompt[: prompt.index(self._think)] if self._prompt_opens_thinking else prompt
         if ids and ids[-1] in self._endings:
             return prompt + ids + self._closing[self._closing.index(self._end_of_turn) + 1 :]
         return prompt + ids + self._closing
 
-    def _tokenize(self, messages: tuple[Message, ...], opening: bool) -> "array[int]":
+    def _tokenize(self, messages: tuple[Message, ...], opening: bool, call_ids: Sequence[str] = ()) -> "array[int]":
         """The ids of the opening, of one turn, or of a reply's content. An array takes a ninth of a tuple's memory."""
         if opening:
             text = self._opening_text(messages)
@@ -210,7 +217,7 @@ class Chat:
             content = messages[0].content
             text = self._lead + self._vocabulary.guard(content.strip() if self._trims else content)
         else:
-            text = self._turn_text(messages)
+            text = self._turn_text(messages, call_ids)
         return array("i", self._vocabulary.encode(text, first=opening))
 
     def _opening_text(self, messages: Sequence[Message]) -> str:
@@ -229,20 +236,31 @@ class Chat:
         except InputError:
             return False
 
-    def _turn_text(self, messages: Sequence[Message]) -> str:
+    def _turn_text(self, messages: Sequence[Message], call_ids: Sequence[str] = ()) -> str:
         if not self._knows_tools:
             messages = [replace(message, role="user") if message.role == "tool" else message for message in messages]
-        return self._render([*_EXCHANGE, *messages]).partition(_REPLY)[2].removeprefix(self._closing_text)
+        return (
+            self._render([*_EXCHANGE, *messages], call_ids=call_ids)
+            .partition(_REPLY)[2]
+            .removeprefix(self._closing_text)
+        )
 
     def _render(
-        self, messages: Sequence[Message], tools: Sequence[Schema] = (), prompt: bool = False, calls: Sequence[Any] = ()
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Schema] = (),
+        prompt: bool = False,
+        calls: Sequence[Any] = (),
+        call_ids: Sequence[str] = (),
     ) -> str:
-        """`calls` are those of the assistant's turn."""
-        extra: dict[str, Any] = {
-            "assistant": {"tool_calls": list(calls)} if calls else {},
-            "tool": {"tool_call_id": _CALL_ID},
-        }
-        turns = [{"role": each.role, "content": each.content, **extra.get(each.role, {})} for each in messages]
+        """`calls` are those of the assistant's turn, and `call_ids` those that the tools' turns answer."""
+        turns, answered = list[dict[str, Any]](), iter(call_ids)
+        for message in messages:
+            turns.append({"role": message.role, "content": message.content})
+            if message.role == "tool":
+                turns[-1]["tool_call_id"] = next(answered, _CALL_ID)
+            elif message.role == "assistant" and calls:
+                turns[-1]["tool_calls"] = list(calls)
         return self._files.render(
             messages=self._guard(turns),
             tools=self._guard(list(tools)) or None,

@@ -19,7 +19,7 @@ _MLP = ("gate_proj", "up_proj", "down_proj")
 def write_adapter(model: Model, weights: Weights, source: Path, out: Path, dtype: str | None, base: str) -> None:
     """In float32, unless a `dtype` is given. `base` is the name of the model that it adapts."""
     assert model.lora
-    wrapped = is_wrapper(read_json(source / files.CONFIG))
+    wrapped = is_wrapper(described := read_json(source / files.CONFIG))
     body, tensors, targets = "model.language_model." if wrapped else "model.", dict[str, np.ndarray](), set[str]()
     for module, a, b in _adapters(model, weights["lora"]):
         name = f"base_model.model.{body}{module.removeprefix('model.')}"
@@ -36,6 +36,12 @@ def write_adapter(model: Model, weights: Weights, source: Path, out: Path, dtype
         "bias": "none",
         "inference_mode": True,
     }
+    if wrapped and described["model_type"] != "gemma3" and (classes := described.get("architectures")):
+        # As a causal language model, transformers would open only the text model, whose modules have other names.
+        config |= {
+            "task_type": None,
+            "auto_mapping": {"base_model_class": classes[0], "parent_library": "transformers"},
+        }
     files.write_json(out / files.ADAPTER_CONFIG, config)
     files.write_tensors(out / _WEIGHTS, {name: x.astype(jnp.dtype(dtype or "float32")) for name, x in tensors.items()})
 

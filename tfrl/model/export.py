@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 
 from tfrl import storage
 from tfrl.chat.folder import TEMPLATES, read_json
+from tfrl.chat.template import Chat
 from tfrl.cloud import objects
 from tfrl.episode import Sampling
 from tfrl.errors import InputError, RunError
@@ -81,13 +82,14 @@ def export(
 
 
 def _generation(source: Source, sampling: Sampling) -> dict[str, Any]:
-    """Of the source's settings only its special tokens stay.
+    """Of the source's settings only its special tokens stay, and a reply ends where it did in training.
 
     It has no `max_new_tokens`, which vLLM would take as a limit on every request.
     """
     given = read_json(source.folder / (GENERATION if (source.folder / GENERATION).exists() else CONFIG))
     return {
         **{name: value for name, value in given.items() if name.endswith("_token_id")},
+        "eos_token_id": sorted(Chat.load(source.folder, thinking="kept").stop_ids),
         "do_sample": sampling.temperature > 0,
         "temperature": sampling.temperature,
         "top_p": sampling.top_p,

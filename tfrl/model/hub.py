@@ -13,7 +13,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import tqdm
 
 from tfrl import storage
-from tfrl.chat.folder import read_json
+from tfrl.chat.folder import TOKENIZER, read_json
 from tfrl.cloud import objects
 from tfrl.errors import InputError, RunError
 from tfrl.model import folder as files
@@ -138,7 +138,10 @@ def _download_config(name: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     folder = _download_config(name, revision)
     files.read_architecture(folder)  # A refusal should not cost gigabytes.
-    _fetch(name, folder, *files.TEXT_FILES, *files.SIDE_FILES, files.INDEX, files.WEIGHTS)
+    _fetch(name, folder, *files.TEXT_FILES, *files.SIDE_FILES, files.INDEX)
+    if not (folder / TOKENIZER).exists():
+        raise InputError(f"The model {name} has no {TOKENIZER}. Use a model that ships one.")
+    _fetch(name, folder, files.WEIGHTS)
     if missing := [shard for shard in files.weight_files(folder) if not (folder / shard).exists()]:
         _fetch(name, folder, *missing)
     return folder

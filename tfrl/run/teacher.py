@@ -76,6 +76,7 @@ def beside(student: Model, architecture: Architecture, lora: Lora | None, known_
     """A teacher that computes as the student does, on the same devices."""
     if student.mesh and architecture.head_groups % (tensor := student.mesh.shape["tensor"]):
         raise InputError(f"mesh.tensor is {tensor}. It must divide the teacher's {architecture.head_groups} heads")
+    known_ids = known_ids and min(known_ids, architecture.vocab_size)
     return dataclasses.replace(student, architecture=architecture, lora=lora, known_ids=known_ids, frozen=True)
 
 

@@ -1,4 +1,4 @@
-"""Mistral and Devstral: Llama, with any window in every layer."""
+"""Mistral: Llama, with any window in every layer."""
 
 from tfrl.model.architecture import Architecture, Layer
 from tfrl.model.families import fields
