@@ -105,11 +105,11 @@ def _tables(runs: Mapping[str, Any]) -> dict[str, str]:
     ]
     real = ([label, *(each(form, found) for form in columns)] for label, found in of("diagnosis", _DIAGNOSIS))
     small = ([label, each(episodes, found)] for label, found in of("channels", _CHANNELS))
-    tuned = (
-        [label, *(f"{runs[f'tuning/{arm}/{label}']['curve'][-1][1]:.0%}" for arm in _TUNED)]
-        for label in _SETTINGS
-        if all(f"tuning/{arm}/{label}" in runs for arm in _TUNED)
-    )
+
+    def validated(name: str) -> str:
+        return f"{runs[name]['curve'][-1][1]:.0%}" if name in runs else "not run"
+
+    tuned = ([label, *(validated(f"tuning/{arm}/{label}") for arm in _TUNED)] for label in _SETTINGS)
     return {
         "tuned": table(("Settings", *_TUNED), tuned),
         "diagnosis": table(("Hint", "Before", "After", "Sampled tokens, thousands"), real),

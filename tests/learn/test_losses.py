@@ -19,6 +19,8 @@ from tfrl.learn.losses.clipped import Clipped
 from tfrl.learn.losses.kl import kl
 from tfrl.learn.state import init_state
 from tfrl.learn.step import learning_rate
+from tfrl.model.architecture import Architecture
+from tfrl.model.layers import Outputs
 
 A, B, STOP = 0, 1, 2
 
@@ -60,10 +62,10 @@ class Unigram:
 
     @property
     def architecture(self):
-        return SimpleNamespace(hidden_size=1, vocab_size=self.vocab_size)
+        return Architecture("llama", self.vocab_size, 1, 1, 1, 1, 1, 2, 8)
 
-    def hidden(self, weights, tokens, position, attend, remat):
-        return jnp.ones((*tokens.shape, 1))
+    def apply(self, weights, tokens, *mixers):
+        return Outputs(jnp.ones((*tokens.shape, 1)), None)
 
     def logits_by_id(self, weights, hidden):
         return jnp.moveaxis(hidden * weights["logits"], -1, 0)

@@ -19,6 +19,7 @@ from tfrl.credit.batch import make_batch
 from tfrl.learn.losses.cross_entropy import cross_entropy
 from tfrl.learn.objective import Objective, summarize
 from tfrl.learn.state import init_state
+from tfrl.model.architecture import Architecture
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 
@@ -85,7 +86,7 @@ def test_a_wrong_target_is_named(setting, target, cause):
 
 def test_what_a_loss_logs_replaces_no_other_figure():
     credit = tfrl.CreditConfig(policy_loss=lambda x: (x.weight, {"loss": x.student, "reward": x.student}))
-    logged = summarize(Objective(LEARN, credit).zeros(16))
+    logged = summarize(Objective(LEARN, credit).zeros(Architecture("llama", 16, 2, 2, 1, 1, 1, 2, 8)))
     assert set(logged) == {"loss", "loss/policy", "logprob_gap", "policy/loss", "policy/reward"}
 
 

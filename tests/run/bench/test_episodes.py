@@ -3,11 +3,13 @@ import json
 import pytest
 
 from tfrl.cli.main import run
+from tfrl.sample import draw
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_turn_does_not_pay_for_its_history_and_nothing_compiles_late(capsys):
+    draw._draw.clear_cache()  # Earlier tests may have compiled all that it needs.
     line = "bench episodes --recipe=smoke --steps=2 --json"
     assert run(line.split()) == 0
     result = json.loads(capsys.readouterr().out)
