@@ -17,7 +17,7 @@ from tfrl.episode import Sampling
 from tfrl.learn.score import forward
 from tfrl.model import delta_rule, device
 from tfrl.model.experts import mark
-from tfrl.model.grouped import grouped
+from tfrl.model.grouped import Form, Matrices, grouped
 from tfrl.model.hub import load, resolve
 from tfrl.model.tiny import write_tiny_model
 from tfrl.model.tree_recurrence import tree_recurrence
@@ -161,16 +161,26 @@ def test_a_state_flows_down_each_branch_of_any_forest(climbs):
     assert_close(*both_recurrences(lay_out(paths, 30)[0], parents))
 
 
-@pytest.mark.parametrize(("target", "dtype"), [("cpu", "float32"), ("cpu", "bfloat16"), ("tpu", "float32")])
-def test_a_grouped_product_is_each_groups_own(target, dtype):
-    random = np.random.default_rng(0)
-    x, kernels, d_y = (random.integers(-2, 3, shape).astype(dtype) for shape in ((40, 5), (4, 3, 5), (40, 3)))
+@pytest.mark.parametrize(
+    ("target", "dtype", "scale"), [("cpu", "float32", 2.0), ("cpu", "bfloat16", None), ("tpu", "float32", 2.0)]
+)
+def test_a_grouped_product_is_each_groups_own(target, dtype, scale):
+    random, shapes = np.random.default_rng(0), ((40, 5), (4, 6, 5), (4, 5, 2), (4, 2, 3), (40, 6))
+    x, kernel, a, b, d_y = (jnp.asarray(random.integers(-2, 3, shape), dtype) for shape in shapes)
+
+    def ours(sizes, x, trained):
+        matrices = Matrices(kernel, (None, trained)) if scale else Matrices(trained, (None,))
+        return grouped(Form(dtype, scale), x, matrices, sizes)
+
+    def dense(sizes, x, trained):
+        member = jax.nn.one_hot(jnp.searchsorted(jnp.cumsum(sizes), jnp.arange(40), "right"), 4, dtype=dtype)
+        merged = kernel.at[:, 3:].add(scale * (trained["a"] @ trained["b"]).mT) if scale else trained
+        return jnp.einsum("ti,tg,goi->to", x, member, merged)
 
     @jax.jit
     def both(sizes):
-        member = jax.nn.one_hot(jnp.searchsorted(jnp.cumsum(sizes), jnp.arange(40), "right"), 4, dtype=dtype)
-        products = lambda x, k: grouped(x, k, sizes, dtype), lambda x, k: jnp.einsum("ti,tg,goi->to", x, member, k)
-        return [(y, backward(jnp.asarray(d_y))) for y, backward in (jax.vjp(each, x, kernels) for each in products)]
+        found = (jax.vjp(functools.partial(f, sizes), x, {"a": a, "b": b} if scale else kernel) for f in (ours, dense))
+        return [(y, backward(d_y)) for y, backward in found]
 
     for sizes in ([10, 10, 10, 10], [0, 40, 0, 0], [17, 0, 1, 3], [0, 0, 0, 0]):
         with device.compiling_for(target):

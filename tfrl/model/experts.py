@@ -11,15 +11,13 @@ from jaxtyping import Array, Float, Int
 
 from tfrl.model import sharding
 from tfrl.model.architecture import Experts
-from tfrl.model.grouped import Sizes, grouped
+from tfrl.model.grouped import Form, Matrices, grouped
 from tfrl.model.spec import Spec
 
 Chosen = Int[Array, "tokens active"]
 Routes = Int[Array, "sparse_layers rows tokens active"]
-Matrices = dict[str, dict[str, Any]]
-"""Under "gate_up" and "down": the "kernel", and under "lora" the adapters by part. Experts are the first axis."""
-
-_PARTS = {"gate_up": ("gate_proj", "up_proj"), "down": ("down_proj",)}
+Mlps = tuple[Matrices, Matrices]
+"""The experts' gate and up, and their down."""
 
 
 def route(experts: Experts, logits: Float[Array, "tokens experts"]) -> tuple[Float[Array, "tokens active"], Chosen]:
@@ -36,26 +34,28 @@ def mark(routes: Routes, position: Int[Any, "rows tokens"]) -> Int[Array, "rows 
 
 
 def mix(
-    model: Spec, matrices: Matrices, glu: Callable[..., Array], x: Array, weight: Array, chosen: Chosen, rows: int
+    model: Spec, matrices: Mlps, glu: Callable[..., Array], x: Array, weight: Array, chosen: Chosen, rows: int
 ) -> Float[Array, "tokens hidden"]:
     """On a mesh, a device applies its own experts to its own tokens, and the devices that share tokens add up.
 
     Those that have other tokens gather their experts, as FSDP does with any weight.
     """
 
-    def on_device(matrices: Matrices, first: Array, x: Array, weight: Array, chosen: Chosen) -> Array:
-        count, active = len(matrices["down"]["kernel"]), chosen.shape[1]
+    form = Form(model.operands, model.lora.scale if model.lora else None)
+
+    def on_device(matrices: Mlps, first: Array, x: Array, weight: Array, chosen: Chosen) -> Array:
+        count, active = len(matrices[0].kernel), chosen.shape[1]
         own = (chosen - first[0]).ravel()
         own = jnp.where((own >= 0) & (own < count), own, count)
         order, sizes = jnp.argsort(own), jnp.bincount(own, length=count + 1)[:count]
         ordered = jnp.repeat(x, active, axis=0).at[order].get(unique_indices=True)
-        (y,) = _project(model, matrices, "down", glu(*_project(model, matrices, "gate_up", ordered, sizes)), sizes)
+        y = grouped(form, glu(*jnp.split(grouped(form, ordered, matrices[0], sizes), 2, axis=-1)), matrices[1], sizes)
         y = y.at[jnp.argsort(order)].get(unique_indices=True).reshape(len(x), active, -1)
         return (y * weight[..., None]).sum(axis=1).astype(x.dtype)[None]
 
     if (mesh := model.mesh) is None:
         return on_device(matrices, jnp.zeros(1, int), x, weight, chosen)[0]
-    count = len(matrices["down"]["kernel"])
+    count = len(matrices[0].kernel)
     by_rows = sharding.AXES["rows"] if rows % sharding.ways(mesh, "rows") == 0 else ()
     free = [axis for axis in sharding.AXES["experts"] if axis not in by_rows]
     while count % (ways := math.prod(mesh.shape[axis] for axis in free)):
@@ -67,12 +67,3 @@ def mix(
     )
     matrices = jax.tree.map(lambda matrix: matrix.astype(model.operands), matrices)  # So that half as much travels.
     return mapped(matrices, jnp.arange(0, count, count // ways), x, weight, chosen).sum(axis=0)
-
-
-def _project(model: Spec, matrices: Matrices, name: str, x: Array, sizes: Sizes) -> list[Array]:
-    outputs = jnp.split(grouped(x, matrices[name]["kernel"], sizes, model.operands), len(_PARTS[name]), axis=-1)
-    for index, part in enumerate(_PARTS[name]):
-        if model.lora and (adapter := matrices[name]["lora"].get(part)):
-            inner = model.lora.scale * grouped(x, adapter["a"].mT, sizes, model.operands)
-            outputs[index] += grouped(inner, adapter["b"].mT, sizes, model.operands)
-    return outputs

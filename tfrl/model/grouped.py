@@ -1,4 +1,4 @@
-"""A product in which each group of neighbouring rows has a matrix of its own.
+"""A linear map in which each group of neighbouring rows has matrices of its own.
 
 Only a TPU's compiler has a kernel for that. Elsewhere `ragged_dot` multiplies every row with every matrix, so a loop
 takes one tile of one group at a time.
@@ -6,99 +6,120 @@ takes one tile of one group at a time.
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from tfrl.model import device
-from tfrl.model.products import project, rounded, rows_of, storage, transposed
+from tfrl.model.products import project, rows_of, storage
 
 Sizes = Int[Array, " groups"]
 
 _LEAST_TILE, _MOST_TILE = 8, 512
 
 
+class Matrices(NamedTuple):
+    """Each array has the groups as its first axis."""
+
+    kernel: Float[Array, "groups outputs inputs"]
+    adapters: tuple[dict[str, Array] | None, ...]  # LoRA's "a" and "b", for each of some equal parts of the outputs.
+
+
+class Form(NamedTuple):
+    operands: str
+    lora_scale: float | None  # With LoRA, the kernel gets no gradient.
+
+
 def grouped(
-    x: Float[Array, "rows inputs"], kernels: Float[Array, "groups outputs inputs"], sizes: Sizes, operands: Any
+    form: Form, x: Float[Array, "rows inputs"], matrices: Matrices, sizes: Sizes
 ) -> Float[Array, "rows outputs"]:
     """The groups lie in order from the first row on. Rows after the last give zeros, and cost next to nothing."""
     if not device.choices().ragged_dot:
-        return _tiled(x, kernels, sizes, jnp.dtype(operands))
+        return _tiled(form, x, matrices, sizes)
     used = jnp.arange(len(x))[:, None] < sizes.sum()
-    y = jax.lax.ragged_dot(jnp.where(used, x, 0).astype(operands), kernels.astype(operands).mT, sizes)
-    return jnp.where(used, y, 0).astype(x.dtype)
+
+    def product(x: Array, kernel: Array, operands: Any) -> Array:
+        y = jax.lax.ragged_dot(jnp.where(used, x, 0).astype(operands), kernel.astype(operands).mT, sizes)
+        return jnp.where(used, y, 0).astype(x.dtype)
+
+    return _apply(form, x, matrices, product)
 
 
-def _tile(rows: int, groups: int) -> int:
-    """The mean size of a group, rounded up."""
-    return min(-(-rows // (groups * _LEAST_TILE)) * _LEAST_TILE, _MOST_TILE)
+def _apply(form: Form, x: Array, matrices: Matrices, product: Callable[[Array, Array, Any], Array] = project) -> Array:
+    parts = jnp.split(product(x, matrices.kernel, form.operands), len(matrices.adapters), axis=-1)
+    for index, adapter in enumerate(matrices.adapters):
+        if adapter and form.lora_scale:
+            inner = form.lora_scale * product(x, adapter["a"].mT, form.operands)
+            parts[index] += product(inner, adapter["b"].mT, form.operands)
+    return jnp.concatenate(parts, axis=-1)
 
 
-_Visit = Callable[[Array, Array, Array, Bool[Array, "tile 1"], list[Array]], Array]
+_Visit = Callable[[Any, Array, Matrices, list[Array]], tuple[Array, Any]]
 
 
-def _over_tiles(visit: _Visit, start: Array, sizes: Sizes, *arrays: Array) -> Array:
-    """Folds `visit(result, group, first row, which rows are the group's, tiles of the arrays)`, in the rows' order."""
-    tile = _tile(len(arrays[0]), len(sizes))
+def _over_tiles(visit: _Visit, start: Any, width: int, matrices: Matrices, sizes: Sizes, *arrays: Array) -> Any:
+    """`visit(carry, group, its matrices, tiles of the arrays)` gives `width` columns for those rows, and the carry.
+
+    A tile is as long as the mean group. Its rows beyond the group's end are zeros, and later tiles overwrite them.
+    """
+    (rows, _), dtype = arrays[0].shape, arrays[0].dtype
+    tile = min(-(-rows // (len(sizes) * _LEAST_TILE)) * _LEAST_TILE, _MOST_TILE)
     counts = -(-sizes // tile)
     row_ends, tile_ends = jnp.cumsum(sizes), jnp.cumsum(counts)
-    padded = [_as_stored(jnp.pad(x, ((0, tile), (0, 0)))) for x in arrays]
+    padded = [jnp.pad(x, ((0, tile), (0, 0))).view(storage(dtype)) for x in arrays]
 
-    def step(number: Array, result: Array) -> Array:
+    def step(number: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
         group = (tile_ends <= number).sum()
         first = row_ends[group] - sizes[group] + tile * (number - tile_ends[group] + counts[group])
-        tiles = [
-            jax.lax.dynamic_slice_in_dim(p, first, tile).view(x.dtype) for p, x in zip(padded, arrays, strict=True)
-        ]
-        return visit(result, group, first, (first + jnp.arange(tile) < row_ends[group])[:, None], tiles)
+        own = (first + jnp.arange(tile) < row_ends[group])[:, None]
+        tiles = [jnp.where(own, jax.lax.dynamic_slice_in_dim(x, first, tile).view(dtype), 0) for x in padded]
+        # The barrier keeps XLA from moving a copy of all matrices, in another type, before the loop.
+        held, group = jax.lax.optimization_barrier((matrices, group))
+        y, carry = visit(state[1], group, jax.tree.map(lambda matrix: rows_of(matrix, group), held), tiles)
+        return jax.lax.dynamic_update_slice_in_dim(state[0], y.view(storage(dtype)), first, 0), carry
 
-    return jax.lax.fori_loop(0, tile_ends[-1], step, start)
-
-
-def _as_stored(x: Array) -> Array:
-    return x.view(storage(x.dtype))
-
-
-def _by_rows(product: Callable[[Array, Array], Array], x: Array, kernels: Array, sizes: Sizes, width: int) -> Array:
-    """A tile may reach into the next group, whose own tiles then overwrite those rows."""
-
-    def visit(y: Array, group: Array, first: Array, own: Array, tiles: list[Array]) -> Array:
-        # The barrier keeps XLA from moving a copy of all kernels, in another type, before the loop.
-        rows = product(tiles[0], rows_of(*jax.lax.optimization_barrier((kernels, group))))
-        return jax.lax.dynamic_update_slice_in_dim(y, _as_stored(jnp.where(own, rows, 0).astype(x.dtype)), first, 0)
-
-    start = jnp.zeros((len(x) + _tile(len(x), len(sizes)), width), storage(x.dtype))
-    return _over_tiles(visit, start, sizes, x)[: len(x)].view(x.dtype)
+    y, carry = jax.lax.fori_loop(0, tile_ends[-1], step, (jnp.zeros((rows + tile, width), storage(dtype)), start))
+    return y[:rows].view(dtype), carry
 
 
-@functools.partial(jax.jit, static_argnames="operands")  # Traced once for all layers.
-def _product(x: Array, kernels: Array, sizes: Sizes, operands: Any) -> Array:
-    return _by_rows(lambda rows, kernel: project(rows, kernel, operands), x, kernels, sizes, kernels.shape[1])
+_Saved = tuple[Array, Matrices, Sizes]
+
+
+@functools.partial(jax.jit, static_argnums=0)  # Traced once for all layers.
+def _product(form: Form, x: Array, matrices: Matrices, sizes: Sizes) -> Array:
+    def visit(carry: None, group: Array, own: Matrices, tiles: list[Array]) -> tuple[Array, None]:
+        return _apply(form, tiles[0], own), None
+
+    return _over_tiles(visit, None, matrices.kernel.shape[1], matrices, sizes, x)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(operands: Any, saved: tuple[Array, Array, Sizes], d_y: Array) -> tuple[Array, Array, None]:
-    """The kernels' gradient has a loop to itself, which the compiler drops where they are frozen."""
-    x, kernels, sizes = saved
+def _backward(form: Form, saved: _Saved, d_y: Array) -> tuple[Array, Matrices, None]:
+    x, matrices, sizes = saved
 
-    def dot(a: Array, b: Array) -> Array:
-        return jnp.matmul(rounded(a, operands), rounded(b, operands), preferred_element_type=jnp.float32)
+    def trained(matrices: Any) -> Any:
+        return matrices._replace(kernel=None) if form.lora_scale else matrices
 
-    def visit(total: Array, group: Array, first: Array, own: Array, tiles: list[Array]) -> Array:
-        part = dot(transposed(jnp.where(own, tiles[0], 0), operands), tiles[1])
-        return jax.lax.dynamic_update_index_in_dim(total, total[group] + part, group, 0)
+    def visit(total: Matrices, group: Array, own: Matrices, tiles: list[Array]) -> tuple[Array, Matrices]:
+        d_x, d_own = jax.vjp(functools.partial(_apply, form), tiles[0], own)[1](tiles[1])
+        return d_x, jax.tree.map(
+            lambda whole, part: whole.at[group].add(part.astype(whole.dtype)), total, trained(d_own)
+        )
 
-    d_kernels = _over_tiles(visit, jnp.zeros(kernels.shape, jnp.float32), sizes, d_y, x)
-    return _by_rows(dot, d_y, kernels, sizes, x.shape[1]), d_kernels.astype(kernels.dtype), None
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _tiled(x: Array, kernels: Array, sizes: Sizes, operands: Any) -> Array:
-    return _product(x, kernels, sizes, operands)
+    start = jax.tree.map(lambda matrix: jnp.zeros(matrix.shape, jnp.float32), trained(matrices))
+    d_x, total = _over_tiles(visit, start, x.shape[1], matrices, sizes, x, d_y)
+    return d_x, jax.tree.map(lambda summed, matrix: summed.astype(matrix.dtype), total, trained(matrices)), None
 
 
-_tiled.defvjp(
-    lambda x, kernels, sizes, operands: (_product(x, kernels, sizes, operands), (x, kernels, sizes)), _backward
-)
+def _forward(form: Form, x: Array, matrices: Matrices, sizes: Sizes) -> tuple[Array, _Saved]:
+    return _product(form, x, matrices, sizes), (x, matrices, sizes)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _tiled(form: Form, x: Array, matrices: Matrices, sizes: Sizes) -> Array:
+    return _product(form, x, matrices, sizes)
+
+
+_tiled.defvjp(_forward, _backward)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from tfrl.model import experts, sharding
 from tfrl.model.attention import Attend
 from tfrl.model.delta_rule import Inputs, Recur
+from tfrl.model.grouped import Matrices
 from tfrl.model.layout import Projection, projections
 from tfrl.model.products import project, rounded, rows_of
 from tfrl.model.rope import Tables, rotate
@@ -132,10 +133,7 @@ class _Layer(nn.Module):
         if not (a.experts and "router" in linear):
             return linear["down"](glu(*linear["gate_up"](x)))[0], None
         weight, chosen = experts.route(a.experts, linear["router"](x)[0])
-        matrices: experts.Matrices = {
-            name: {**self.get_variable("params", name), "lora": self.get_variable("lora", name, {})}
-            for name in ("gate_up", "down")
-        }
+        matrices = linear["gate_up"].of_experts(), linear["down"].of_experts()
         return experts.mix(self.model, matrices, glu, x, weight, chosen, rows), chosen
 
 
@@ -143,6 +141,10 @@ class _Linear(nn.Module):
     projection: Projection
     model: Spec
     rows: int
+
+    def of_experts(self) -> Matrices:
+        adapters = tuple(self.get_variable("lora", name) for name, _ in self.projection.parts)
+        return Matrices(self.get_variable("params", "kernel"), adapters)
 
     def __call__(self, x: Flat) -> list[Flat]:
         """One output for each part."""
