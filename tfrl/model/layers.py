@@ -143,7 +143,7 @@ class _Linear(nn.Module):
     rows: int
 
     def of_experts(self) -> Matrices:
-        adapters = tuple(self.get_variable("lora", name) for name, _ in self.projection.parts)
+        adapters: Any = tuple(self.get_variable("lora", name) for name, _ in self.projection.parts)
         return Matrices(self.get_variable("params", "kernel"), adapters)
 
     def __call__(self, x: Flat) -> list[Flat]:
