@@ -65,11 +65,11 @@ def _rounded(exact: Iterator[Tensor], stored: files.Tensors, dtype: str | None) 
     lost = changed = 0.0
     for name, value in exact:
         rounded = value.astype(jnp.dtype(dtype or files.DTYPES[stored.text[name].dtype]), copy=False)
-        if rounded.dtype != value.dtype:
+        if not dtype and rounded.dtype != value.dtype:
             lost += float(np.square(rounded.astype(np.float32) - value).sum())
             changed += float(np.square(stored.text[name].read().astype(np.float32) - value).sum())
         yield stored.name_in_file(name), rounded
-    if not dtype and lost > _NOTABLE_ROUNDING**2 * changed:
+    if lost > _NOTABLE_ROUNDING**2 * changed:
         _log.warning(
             "Rounding to the source's type is an error of %.0f%% in what training changed. --dtype=float32 avoids it.",
             100 * math.sqrt(lost / changed),
