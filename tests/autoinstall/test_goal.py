@@ -68,6 +68,9 @@ def test_only_what_a_test_can_do_without_is_optional():
         ({"tests.py": TEST}, ("tests.py",)),
         ({"a/test_a.py": TEST, "b/test_b.py": TEST, "pytest.ini": "[pytest]\ntestpaths = b"}, ("b",)),
         ({"check_a.py": TEST, "setup.cfg": "[tool:pytest]\npython_files = check_*.py"}, ("check_a.py",)),
+        ({"t1/test_a.py": TEST, "b/test_b.py": TEST, "pytest.ini": "[pytest]\ntestpaths = t?"}, ("t1/test_a.py",)),
+        ({"tests/test_a.py": TEST, "docs/conftest.py": "pytest_collect_file = Sybil().pytest()"}, ("tests", "docs")),
+        ({"tests/test_a.py": TEST, "conftest.py": "def pytest_collect_file(parent): ..."}, (".",)),
         ({"shop.py": ""}, ()),
     ],
 )
@@ -112,6 +115,7 @@ def test_what_may_come_from_elsewhere_than_the_index_is_not_plain(word):
     [
         ({"tests/test_a.py": f"async {TEST}"}, "-o asyncio_mode=auto", ("pytest-asyncio",)),
         ({"tests/__init__.py": "", "tests/test_a.py": f"import test_it\n{TEST}"}, "-o pythonpath=tests", ()),
+        ({"tests/test_a.py": f"RED = '\\x1b[31m'\n{TEST}"}, "TERM=xterm python", ()),
         ({"tests/settings.py": "INSTALLED_APPS = []"}, "DJANGO_SETTINGS_MODULE=tests.settings", ("pytest-django",)),
         ({"tests/testshop.py": f"class A(TestCase):\n    {TEST}"}, "*_test.py'\"'\"' testshop.py", ()),
         ({"pytest.ini": "[pytest]\naddopts = --doctest-modules", "shop/a.py": "'>>> 1'"}, " tests shop", ()),
@@ -157,13 +161,15 @@ def test_an_interpreter_that_does_not_start_is_passed_over(tmp_path, monkeypatch
         ("FileNotFoundError: [Errno 2] No such file or directory: '/workspace/fixtures/a.json'", True),
         ("PermissionError: [Errno 1] Operation not permitted", True),
         ("ModuleNotFoundError: No module named 'shop.built'", False),
+        ("ModuleNotFoundError: No module named 'common'", False),
         ("FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'", False),
         ("FileNotFoundError: [Errno 2] No such file or directory: '/usr/lib/a.so'", False),
         ("PermissionError: [Errno 1] Operation not permitted: 'a.txt'", False),
     ],
 )
 def test_which_failures_no_install_could_mend(error, excused):
-    assert is_excused(goal_of({}), error) == excused
+    files = {"tests/test_a.py": f"import utils\nimport common\n{TEST}", "shop/a.py": "import common"}
+    assert is_excused(goal_of(files), error) == excused
 
 
 def test_a_module_that_is_named_for_a_library_does_not_hide_it():

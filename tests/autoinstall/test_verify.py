@@ -69,6 +69,19 @@ def test_tests_that_import_an_installed_copy(install, script):
     assert record["status"] == "discarded" and "import an installed copy of shop" in record["reason"]
 
 
+@pytest.mark.parametrize(
+    ("files", "status"),
+    [
+        ({"test_b.py": "import left_out"}, "ready"),
+        ({"test_b.py": "import rates"}, "discarded"),
+        ({"test_b.py": "import left_out", "shop.py": "import left_out"}, "discarded"),
+    ],
+)
+def test_only_a_module_of_the_tests_that_no_index_has_may_be_missing(install, files, status):
+    test = "\ndef test_it():\n    pass\n"
+    assert install({"test_a.py": test} | files | {"test_b.py": files["test_b.py"] + test}, "true")["status"] == status
+
+
 def test_tests_skipped_for_want_of_a_declared_package(install):
     test = "import pytest\n\ndef test_a():\n    pass\n\ndef test_b():\n    pytest.importorskip('rates')\n"
     record = install({"test_it.py": test, "requirements-test.txt": "rates"}, "true")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tfrl.autoinstall.declared import name_of
 from tfrl.autoinstall.goal import Goal
+from tfrl.autoinstall.parts import is_test
 from tfrl.autoinstall.rules import History, Move, State, next_move, words_of
-from tfrl.autoinstall.suite import is_test
 from tfrl.autoinstall.task import InstallTask
 from tfrl.autoinstall.trial import Report
 from tfrl.episode import Feedback, Step

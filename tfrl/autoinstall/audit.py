@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tfrl.autoinstall import steps, tree
 from tfrl.autoinstall.goal import Goal
-from tfrl.autoinstall.suite import is_test
+from tfrl.autoinstall.parts import is_test
 from tfrl.sandbox.protocol import VENV
 from tfrl.tasks import layout
 

@@ -3,7 +3,7 @@
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from tfrl.autoinstall import audit
@@ -12,6 +12,7 @@ from tfrl.autoinstall import record as records
 from tfrl.autoinstall.activity import doing
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.excuses import is_excused
+from tfrl.autoinstall.names import MISSING
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
 from tfrl.autoinstall.tally import function_of, tally
@@ -56,9 +57,14 @@ class Runs:
 
 
 async def examine(
-    backend: Backend, environment: Environment, record: Record, source: Mapping[str, str], config: InstallConfig
+    backend: Backend,
+    environment: Environment,
+    record: Record,
+    source: Mapping[str, str],
+    config: InstallConfig,
+    is_nowhere: Callable[[str], Awaitable[bool]] | None = None,
 ) -> tuple[Record, Notes]:
-    """Fills in the tests and the status. The notes are of the first run."""
+    """Fills in the tests and the status. The notes are of the first run. `is_nowhere` asks the index for a module."""
     goal, began, runs = record.goal, time.monotonic(), Runs(backend, environment, record, config)
     assert goal
     doing("running all the tests")
@@ -83,7 +89,10 @@ async def examine(
         goal=dataclasses.replace(goal, suite=pacing.without_files(goal.suite, runs.pace.stuck)),
         slow=runs.pace.left_out,
     )
-    excused = {case.id for case in cases[0] if is_excused(goal, f"{case.error}: {case.message}")}
+    errors = {case.id: f"{case.error}: {case.message}" for case in cases[0] if case.outcome == "failed"}
+    missing = set(MISSING.findall("\n".join(errors.values()))) & set(goal.undeclared)
+    nowhere = [module for module in sorted(missing) if is_nowhere and await is_nowhere(module)]
+    excused = {test for test, error in errors.items() if is_excused(goal, error, nowhere)}
     passed = len(record.passed)
     failed = sum(weight(goal, test) for test in record.failed if not passed or test not in excused)
     if not passed and not failed:

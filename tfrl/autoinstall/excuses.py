@@ -1,10 +1,11 @@
 """Failures that no install could mend, and that therefore say nothing about one."""
 
 import re
+from collections.abc import Collection
 
 from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.names import is_helper
-from tfrl.autoinstall.suite import is_test
+from tfrl.autoinstall.parts import is_test
 
 _NO_SERVER = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable|[Cc]onnection ?[Rr]efused"
@@ -16,12 +17,15 @@ _NO_MODULE = re.compile(r"No module named '([\w.]+)'|cannot import name '\w+' fr
 _NO_FILE = re.compile(r"No such file or directory: b?'([^']+)'")
 
 
-def is_excused(goal: Goal, error: str) -> bool:
-    """For want of the network, a server, or a helper or data of the tests, which releases often leave out."""
+def is_excused(goal: Goal, error: str, nowhere: Collection[str] = ()) -> bool:
+    """For want of the network, a server, or a helper or data of the tests, which releases often leave out.
+
+    `nowhere` are those of `goal.undeclared` that the index does not have either.
+    """
     if found := _NO_MODULE.search(error):
         module = found[1] or found[2]
         if (top := module.partition(".")[0]) not in goal.local:
-            return top == "tests" or is_helper(top)
+            return top in nowhere or (top in goal.undeclared and (top == "tests" or is_helper(top)))
         return is_test(module.replace(".", "/") + "/")
     if found := _NO_FILE.search(error):
         path = found[1]

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,7 +11,8 @@ from packaging.utils import canonicalize_name
 
 from tfrl.autoinstall import names
 from tfrl.autoinstall.declared import Declared, Files, name_of, parse_requirement, read_declared
-from tfrl.autoinstall.suite import Suite, find_suite, own_modules
+from tfrl.autoinstall.parts import imported_neighbours, imports, is_test, own_modules
+from tfrl.autoinstall.suite import Suite, find_suite
 from tfrl.feedback import static
 
 _FOR_TESTS = re.compile(r"(?<![a-z])(py|unit)?test(s|ing)?(?![a-z])")
@@ -18,7 +20,7 @@ _FOR_WORK = re.compile(r"(?<![a-z])(dev|devel|develop|development|ci)(?![a-z])")
 _NOT_THE_MAIN = re.compile(
     r"(?<![a-z])(docs?|lint|typing|types?|mypy|min(imum)?|integration|bench\w*|perf|gpu|py2\d?)\b"
 )
-_IMPORT = re.compile(r"""^[ \t]*(?:import|from) +(\w+)|importorskip\(\s*["'](\w+)""", re.MULTILINE)
+_SKIPPED_WITHOUT = re.compile(r"""importorskip\(\s*["'](\w+)""")
 _OLDEST_PYTEST = {(3, 10): "6.2.5", (3, 12): "7.3.2", (3, 14): "8.4"}  # That runs on each Python.
 _FIRST_YEAR = 2023  # Before it, many build backends could not install a project in place.
 
@@ -36,6 +38,7 @@ class Goal:
     local: tuple[str, ...]  # What its code may import from its own files, and is not to be had from an index.
     oldest_pytest: str
     dates: tuple[str, ...] = ()  # Days whose versions of all packages may suit it better than the newest.
+    undeclared: tuple[str, ...] = ()  # Modules that only its tests import, and that its files say nothing of.
 
     @property
     def package(self) -> str:
@@ -69,8 +72,8 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     runtime = None if declared.runtime is None else tuple(usable(declared.runtime))
     everything |= {name_of(line): line for line in runtime or ()}
     local = {*modules, *(name for name in _local(python_files) if names.package_of(name, everything) not in everything)}
-    in_tests = _imports(files.get(path, "") for path in suite.defined) - local
-    in_code = _imports(text for path, text in python_files.items() if _is_own(path, modules)) - local
+    in_tests = imports(files.get(path, "") for path in suite.defined) - local
+    in_code = imports(text for path, text in python_files.items() if _is_own(path, modules)) - local
     tested = {names.package_of(module, everything) for module in in_tests}
     # A test may import a module that it has just written. Its name on the index would be a stranger's.
     spared = {name for path in suite.defined for name in _optional_imports(files.get(path, ""))} - local
@@ -82,6 +85,8 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     have = {"", "pytest", own, *map(name_of, (*testing, *(runtime or ())))}
     optional = sorted(name for name in imported if name_of(name) not in have and not names.is_large(name))
     optional = [name for name in optional if name in tested or not _is_tool(name)]
+    of_tests = imports(text for path, text in python_files.items() if is_test(path)) - local
+    unknown = {module for module in of_tests if names.package_of(module, everything) not in {*everything, "pytest"}}
     return Goal(
         name=declared.name or fallback_name,
         suite=suite,
@@ -93,6 +98,7 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
         mentioned=tuple(sorted(everything)),
         local=tuple(sorted(local)),
         oldest_pytest=oldest,
+        undeclared=tuple(sorted(unknown - in_code - sys.stdlib_module_names)),
     )
 
 
@@ -121,23 +127,17 @@ def _is_own(path: str, modules: Mapping[str, str]) -> bool:
 
 def _local(python_files: Files) -> Iterator[str]:
     """A module deep in a package, such as `shop/backends/redis.py`, is often named for the library that it wraps."""
-    for path, text in python_files.items():
+    for path in python_files:
         parts = path.removesuffix(".py").split("/")
         yield from (part for n, part in enumerate(parts) if "/".join([*parts[:n], "__init__.py"]) not in python_files)
-        for name in _imports([text]) - {parts[-1]}:
-            if {"/".join([*parts[:-1], name + end]) for end in (".py", "/__init__.py")} & python_files.keys():
-                yield name
-
-
-def _imports(texts: Iterable[str]) -> set[str]:
-    return {plain or skipped for text in texts for plain, skipped in _IMPORT.findall(text)}
+        yield from imported_neighbours(python_files, path)
 
 
 def _optional_imports(text: str) -> set[str]:
     """Those that a test is skipped without."""
     tries = (node for node in ast.walk(static.parse(text) or ast.Pass()) if isinstance(node, ast.Try))
     guarded = (ast.unparse(statement) for node in tries if node.handlers for statement in node.body)
-    return _imports(guarded) | {skipped for _, skipped in _IMPORT.findall(text) if skipped}
+    return imports(guarded) | set(_SKIPPED_WITHOUT.findall(text))
 
 
 def _usable(

@@ -30,6 +30,7 @@ from tfrl.sandbox.protocol import VENV, Backend, closing
 NO_TESTS = "the project has no tests"
 
 _NO_SUCH_VERSION = re.compile(r"there (is|are) no versions? of|only \S+ (is|are) available|only the following versions")
+_NO_SUCH_PACKAGE = re.compile(r"was not found in the|there are no versions of")
 _UNUSED = "/tests?/|/pip/|/pygments/(lexers|styles)/(?!_|python|diff)"
 
 
@@ -67,7 +68,8 @@ class Verification:
         if fault := await self._audit(built, clean_steps, folder):
             return discarded(record, fault)
         await asyncio.to_thread(self._store, built, folder)
-        record, notes = await examine(self.backend, record.environment(folder), record, self.source, self.config)
+        environment = record.environment(folder)
+        record, notes = await examine(self.backend, environment, record, self.source, self.config, self._is_nowhere)
         if record.status == "ready" and (fault := await self._neglected(built, notes)):
             return discarded(record, fault)
         return record
@@ -125,6 +127,10 @@ class Verification:
             if not await self._obstacle([name]):
                 return f"tests do not run, since their dependency {name} is not installed"
         return ""
+
+    async def _is_nowhere(self, module: str) -> bool:
+        name = names.package_of(module)
+        return bool(name and _NO_SUCH_PACKAGE.search(await self._obstacle(["--dry-run", "--no-deps", name])))
 
     async def _obstacle(self, words: Sequence[str]) -> str:
         async with closing(await self.open()) as sandbox:

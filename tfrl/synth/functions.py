@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfrl.autoinstall import tree
-from tfrl.autoinstall.suite import is_test
+from tfrl.autoinstall.parts import is_test
 from tfrl.feedback import static
 from tfrl.tasks.patch_text import split_lines
 
