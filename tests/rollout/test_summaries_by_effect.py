@@ -114,3 +114,14 @@ def test_a_retry_in_other_words_is_accepted_if_it_serves(sandboxes, reads, accep
 def test_without_summaries_the_guide_has_a_dropped_failure_looked_up_again(sandboxes):
     episode, _ = play(sandboxes, Mender(plain, []), HELP, method="truncate", budget=350)
     assert [step.action.split()[0] for step in episode.steps[:5]] == ["test", "search", "view", "test", "replace"]
+
+
+def test_a_policy_that_only_follows_the_hints_mends_checks_and_submits(sandboxes):
+    class Follower(Mender):
+        async def act(self, messages, key, limits):
+            action = await super().act(messages, key, limits)
+            return action if messages[-1].content.startswith("Say: ") else replace(action, text="view nothing")
+
+    episode, _ = play(sandboxes, Follower(plain, []), HELP, budget=0)
+    tools = " ".join(step.call.tool for step in episode.steps)
+    assert episode.solved and tools == "test search view replace search view replace test submit"

@@ -8,6 +8,9 @@ from tfrl.episode import Call, Feedback, Step
 from tfrl.feedback.annotator import Needs, View, When
 from tfrl.tasks.renames import Rename
 
+_CHECK = "Run the tests after the last edit.", Call("test")
+_SUBMIT = "Submit, since no old name is left.", Call("submit")
+
 
 @dataclass(frozen=True)
 class RenameGuide:
@@ -35,7 +38,7 @@ class RenameGuide:
         if stages:
             advice, call = _move(*max(stages, key=lambda each: each[0]))
         else:
-            advice, call = ("Submit the work.", Call("submit")) if is_checked else ("Check the work.", Call("test"))
+            advice, call = _SUBMIT if is_checked else _CHECK
         if not stages and step.call == call:
             return [Feedback(step.index, "progress", "The work was complete.", "No old name was left.", fault=False)]
         if step.call == Call("test") and work and work[-1].changes:
@@ -45,10 +48,10 @@ class RenameGuide:
 
 
 def _stage(rename: Rename, steps: Sequence[Step]) -> int:
-    """How far these steps lead: to the failure, the comment or the definition. An edit needs the first and the last."""
+    """How far they lead: to the failure, the comment, the definition, or both the first and the last."""
     signs = (f"{rename.script}:{rename.line}: ", f":{rename.note}: # Formerly", f"{rename.old}.\n{rename.note + 1}: ")
     failure, comment, definition = (any(sign in step.observation for step in steps) for sign in signs)
-    return 3 * failure if definition else 2 if comment else int(failure)
+    return 3 + failure if definition else 2 if comment else int(failure)
 
 
 def _move(stage: int, rename: Rename) -> tuple[str, Call]:
@@ -56,6 +59,7 @@ def _move(stage: int, rename: Rename) -> tuple[str, Call]:
         ("Run the tests to see what fails.", Call("test")),
         ("Search for the name that is missing.", Call("search", {"text": rename.old})),
         ("Open the comment that has the old name.", Call("view", {"place": f"{rename.module}.py:{rename.note}"})),
+        ("Run the tests to see where the old name is used.", Call("test")),
         (
             "Put the name below the comment on the line that failed.",
             Call("replace", {"place": f"{rename.script}:{rename.line}", "old": rename.old, "new": rename.new}),

@@ -57,7 +57,7 @@ def summaries() -> RunConfig:
             episodes_at_once=32,  # As many as the cache holds: with more, each step is prefilled from its start.
         ),
         feedback=FeedbackConfig(annotators=(RenameGuide(), Summaries(suggests=True))),
-        sampler=SamplerConfig(context=480, cache_tokens=16384),
+        sampler=SamplerConfig(slots=8, context=480, cache_tokens=16384),
         credit=CreditConfig(
             outcome=0.0, retry=0.1, corrections=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=config.credit.hints
         ),
