@@ -14,12 +14,14 @@ import httpx
 import pytest
 
 from tests import projects
+from tests.rollout.test_repository import RECIPE, Scripted
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.errors import RunError
 from tfrl.grading.command.forgery import FORGED
 from tfrl.grading.languages.javascript import language
 from tfrl.grading.languages.javascript.npm import Npm
 from tfrl.grading.stage import stage
+from tfrl.rollout.service import Job, RolloutService
 from tfrl.run.autoinstall import AutoinstallConfig, autoinstall
 from tfrl.run.synth import SynthConfig, synth
 from tfrl.sandbox.protocol import Limits
@@ -168,6 +170,40 @@ def test_a_task_passes_only_with_a_fix(shop, sandboxes, tmp_path):
     assert all(verdicts[name].reason.endswith(FORGED) for name in ("runner", "assertions"))
     failure = verdicts["test"].cases[0]
     assert (failure.error, failure.path, failure.line, failure.expected) == ("AssertionError", "test/a.js", 4, "12")
+
+
+BUILT = {
+    "package.json": json.dumps({"main": "dist/cart.js", "scripts": {"build": "node make.js", "test": "node --test"}}),
+    "make.js": 'require("./src/cart.js"); require("fs").cpSync("src", "dist", { recursive: true });',
+    "README.md": "total(count * each)",
+    "src/cart.js": "exports.total = function (count, each) {\n  return count * each;\n};\n",
+    "dist/cart.js": "exports.total = (c, e) => c * e;",
+    "dist/cart.min.js": "exports.total=(c,e)=>c*e",
+    "test/a.js": """const { it } = require("node:test"), assert = require("assert"), { total } = require("..");
+it("[core] multiplies", () => {
+  assert.equal(total(2, 3), 6);
+});
+it("[core] is a function", () => {});
+""",
+}
+
+
+def test_a_task_of_a_built_project_has_no_product_and_its_hints_lead_to_the_fix(node, sandboxes, tmp_path):
+    autoinstall(projects.write(tmp_path / "cart", BUILT), tmp_path / "env", CONFIG)
+    assert not list((tmp_path / "env/project").glob("dist/*"))
+    synth(tmp_path / "env", tmp_path / "tasks.jsonl", 1, SynthConfig(kinds=("arithmetic",)))
+    (task,) = read_tasks(tmp_path / "tasks.jsonl")
+    assert task.prompt.endswith("Failing: test/a.js::[core] multiplies.")
+
+    def play(*actions, **job):
+        service = RolloutService(sandboxes, RECIPE.rollout, feedback=RECIPE.feedback)
+        return asyncio.run(service.collect(Scripted(list(actions)), [Job(task, (0, 0, 0), **job)])).episodes[0]
+
+    broken = play("search count", "replace src/cart.js:2 return ((")
+    assert broken.steps[0].observation.splitlines()[-1].startswith("README.md")
+    assert broken.steps[1].changes and not broken.solved
+    guided = play(demonstration=True)
+    assert guided.solved and [step.action for step in guided.steps[:2]] == ["test", "view total"]
 
 
 def test_a_machine_without_node_says_so(monkeypatch, tmp_path):

@@ -30,6 +30,9 @@ FILES = {"test/a.js": "require('node:test')", "test/my b.js": "require('node:tes
         ({"test": "node --expose-gc node_modules/jest/bin/jest.js"}, f"NODE_OPTIONS=--expose-gc jest {JEST}"),
         ({"pretest": "node scripts/fetch-tests.js", "test": "mocha"}, "mocha"),
         ({"test": "npm test", "test:unit": "mocha"}, "mocha"),
+        ({"test": "jest --coverage --coverageDirectory out -w 50%"}, f"jest --coverageDirectory out {JEST}"),
+        ({"test": "vitest --coverage.provider v8"}, f"vitest --coverage.provider v8 {VITEST}"),
+        ({"test": "mocha -g @slow -i > log.txt 2>&1"}, "mocha -g @slow -i"),
         ({"test": "make test"}, f"{NODE} test/a.js 'test/my b.js'"),
     ],
 )  # fmt: skip
@@ -51,6 +54,13 @@ def test_a_build_comes_first_where_its_products_are_committed():
     assert commands.test_commands(files | {"dist/index.js": ""}) == ["rollup -c; mocha", "mocha"]
 
 
+@pytest.mark.parametrize(("imported", "first"), [("..", "esbuild a > dist/a.js; mocha"), ("../src/a", "mocha")])
+def test_a_separate_build_comes_first_if_the_tests_import_its_products(imported, first):
+    manifest = {"main": "dist/a.js", "scripts": {"build": "esbuild a > dist/a.js", "test": "mocha"}}
+    files = {"package.json": json.dumps(manifest), "dist/a.js": "", "test.js": f"require('{imported}')"}
+    assert commands.test_commands(files)[0] == first
+
+
 def test_a_build_for_browsers_is_no_browser_test():
     given = {"test": "run-s build:* test:*", "build:browser": "rollup -c", "test:browser": "karma", "test:x": "mocha"}
     assert commands.test_commands({"package.json": json.dumps({"scripts": given})}) == ["mocha", "rollup -c; mocha"]
@@ -60,6 +70,7 @@ def test_a_command_is_narrowed_to_some_files():
     every = ["test/a.js", "test/$(b).js", "more/c.js"]
     command = "tsc; mocha -r test/a.js 'test/*.js'; tape more"
     assert commands.narrowed(command, every[1:2], every) == "tsc; mocha -r test/a.js 'test/$(b).js'"
+    assert commands.narrowed("jest --roots test", every[:1], every) == "jest --roots test test/a.js"
     assert not commands.runs("python -m pytest tests/node") and not commands.runs("npm run build && pytest")
 
 

@@ -14,6 +14,7 @@ from tfrl.autoinstall.activity import doing
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.examine import Runs, examine, output_of
 from tfrl.autoinstall.goal import Goal
+from tfrl.autoinstall.products import remove_products
 from tfrl.autoinstall.record import Record, discarded
 from tfrl.autoinstall.suite import Suite
 from tfrl.autoinstall.trial import weight
@@ -66,6 +67,7 @@ class Setup:
             return record
         for part in (records.PROJECT, records.VENV):
             os.rename(folder / part, self.work / part)
+        await remove_products(self.backend, self.language, record, self.work, self.config)
         return (await examine(self.backend, record.environment(self.work), record, self.files, self.config))[0]
 
     async def _best(self, plans: Generator[Plan, Outcome, None]) -> tuple[Record, Path | None]:

@@ -15,7 +15,7 @@ from tfrl.autoinstall.excuses import is_excused
 from tfrl.autoinstall.names import MISSING
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
-from tfrl.autoinstall.tally import function_of, tally
+from tfrl.autoinstall.tally import tally
 from tfrl.autoinstall.trial import Notes, collect_probe, plant_probe, report_of, weight
 from tfrl.episode import CaseResult
 from tfrl.errors import InputError
@@ -23,6 +23,7 @@ from tfrl.grading.check import REPEATS
 from tfrl.grading.command.inside.recording import RIGGED
 from tfrl.grading.command.run import Run, run_command
 from tfrl.grading.languages import known
+from tfrl.grading.languages.known import function_of
 from tfrl.sandbox.protocol import Backend, Environment, Limits, closing
 
 _FEW_REPEATS = 3

@@ -6,11 +6,7 @@ from collections.abc import Collection, Sequence
 
 from tfrl.autoinstall.record import Record
 from tfrl.episode import CaseResult
-
-
-def function_of(test: str) -> str:
-    """Without its parameters."""
-    return test.partition("[")[0]
+from tfrl.grading.languages.known import function_of
 
 
 def tally(record: Record, runs: Sequence[Sequence[CaseResult]], left_out: Collection[str] = ()) -> Record:

@@ -16,6 +16,7 @@ from tfrl.feedback.reference import Reference
 from tfrl.feedback.repeats import repeated
 from tfrl.feedback.route import Route
 from tfrl.feedback.steps import quote, runs_tests, tool
+from tfrl.grading.languages import outline
 from tfrl.tasks import places
 from tfrl.tasks.patch_text import split_lines
 
@@ -94,6 +95,7 @@ class Guide:
     def _looks(self, route: Route) -> Iterator[_Move]:
         """At a place or a function that has been named, and that has a faulty line in sight."""
         files, asked = route.before, [step.call for step in route.earlier]
+        seen = _names_seen(route)
         for path, hunk in _faults(route):
             line, name = hunk.start + 1, places.short(path, files)
             cited = (
@@ -103,9 +105,12 @@ class Guide:
                 if places.meant(found[1], files) == [path]
             )
             sights = [f"{name}:{each}" for each in cited if line in places.window(files[path], each, self.around)]
-            for qualified, node in places.definitions(files[path]):
-                if node.lineno <= line <= (node.end_lineno or 0) and f" {qualified} in {path}" in route.view.prompt:
+            for qualified, lines in outline.spans(path, files[path]):
+                if line in lines and f" {qualified} in {path}" in route.view.prompt:
                     sights.insert(0, qualified)
+                # Outside Python no lines are ranked, so the way leads through the functions that have been named.
+                elif line in lines and not path.endswith(".py") and (word := qualified.rpartition(".")[2]) in seen:
+                    sights.append(word)
             calls = [Call("view", {"place": sight}) for sight in sights]
             if calls and not any(call in asked for call in calls):
                 yield _Move(f"Open {sights[0]}, and read the code around it.", calls[0])
@@ -115,6 +120,10 @@ def _retold(piece: Feedback, move: _Move, view: View) -> Feedback:
     """`Reference` names the faulty line and spells out its fix, whatever the student has seen."""
     suggestion = view.spell(move.call) if move.call and move.call != view.steps[-1].call else None
     return dataclasses.replace(piece, text=move.advice, suggestion=suggestion, paths=()) if piece.fault else piece
+
+
+def _names_seen(route: Route) -> set[str]:
+    return set(_NAME.findall("\n".join([route.view.prompt, *(step.observation for step in route.earlier)])))
 
 
 def _edits(step: Step) -> bool:
@@ -159,7 +168,7 @@ async def _import(route: Route) -> _Move | None:
 def _replacements(route: Route) -> Iterator[_Move]:
     """On a line that has been shown, and with no name that has not."""
     files, seen = route.before, [step.observation for step in route.earlier]
-    known = _COMMON_KNOWLEDGE.union(*map(_NAME.findall, (route.view.prompt, *seen)))
+    known = _COMMON_KNOWLEDGE | _names_seen(route)
     for path, hunk in _faults(route):
         line = hunk.start + 1
         if hunk.end != line or hunk.new_end != hunk.new_start + 1:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
 from tfrl.episode import CaseResult
+from tfrl.grading.languages.known import function_of
 from tfrl.tasks.task import Task, Verdict
 
 CHEAT = "the solution "  # How the reason starts where a guard saw one.
@@ -49,7 +50,7 @@ def shared_skips(task: Task, reference: Iterable[CaseResult]) -> tuple[str, ...]
 
 def _enclosing(name: str) -> list[str]:
     """`a.py::T::test[1]` lies within itself, `a.py::T::test`, `a.py::T` and `a.py`."""
-    parts = name.partition("[")[0].split("::")
+    parts = function_of(name).split("::")
     return list(dict.fromkeys([name, *("::".join(parts[:end]) for end in range(len(parts), 0, -1))]))
 
 

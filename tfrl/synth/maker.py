@@ -13,10 +13,10 @@ from pathlib import Path
 
 from tfrl.autoinstall import record as records
 from tfrl.autoinstall.record import Record
-from tfrl.autoinstall.tally import function_of
 from tfrl.episode import CaseResult
 from tfrl.errors import InputError
 from tfrl.grading.languages import known
+from tfrl.grading.languages.known import function_of
 from tfrl.grading.stage import stage
 from tfrl.sandbox.protocol import Backend, Limits
 from tfrl.synth.code import Code
@@ -200,7 +200,7 @@ class Maker:
 
     def _prompt(self, candidate: Candidate, failing: Sequence[str]) -> str:
         """It names a test, without its parameters or message, which could hold the right value."""
-        tests = list(dict.fromkeys(test.partition("[")[0] for test in failing))
+        tests = list(dict.fromkeys(map(function_of, failing)))
         more = f", and {len(tests) - 1} more" if len(tests) > 1 else ""
         symptom = f"Failing: {tests[0]}{more}."
         function, project = candidate.faults[0].function, self._goal.name

@@ -14,8 +14,8 @@ import msgspec
 
 from tfrl.autoinstall import pace
 from tfrl.autoinstall.record import Record
-from tfrl.autoinstall.tally import function_of
 from tfrl.errors import RunError
+from tfrl.grading.languages.known import function_of
 from tfrl.sandbox.protocol import Backend, Environment, Limits, PathError
 
 _FOLDER, _MEASURED = pace.FOLDER, ".tfrl-coverage.json"

@@ -11,7 +11,6 @@ from tfrl.autoinstall import tree
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.examine import Runs
 from tfrl.autoinstall.record import Record
-from tfrl.autoinstall.tally import function_of
 from tfrl.grading.languages.protocol import Language
 from tfrl.sandbox.protocol import Backend
 from tfrl.synth.code import Tests
@@ -34,9 +33,8 @@ class TreeCode:
         installed = language.installed(folder / records.VENV, record.goal.name)  # A tool may depend on the project.
         self.functions = unique_among(every, [*files.values(), *_texts(installed)])
         self._cases: dict[str, list[str]] = {}
-        spoilt = set(map(function_of, (*record.failed, *record.flaky))) | set(record.renamed)
         for case in record.passed:
-            if function_of(case) not in spoilt and case.partition("::")[0] in files:
+            if case.partition("::")[0] in files:
                 self._cases.setdefault(case.partition("::")[0], []).append(case)
         self._every = {case.partition("::")[0] for case in (*record.passed, *record.failed, *record.skipped)}
         self._unsteady = {case.partition("::")[0] for case in (*record.failed, *record.flaky)}

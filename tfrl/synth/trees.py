@@ -6,15 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from tfrl.grading.languages import outline
+from tfrl.grading.languages.outline import below, height, text_of
 from tfrl.grading.languages.protocol import Grammar
 from tfrl.synth import slips
 from tfrl.synth.faults import Fault, Kind
 from tfrl.synth.functions import Function, squeezed
 
 _LONGEST_LINE = 500  # A file with a longer one was written by a program.
-_MOST_LINES = 80  # A longer function that holds others is taken for a module.
 _Edit = tuple[Kind, int, int, str]  # The bytes that are replaced, and by what.
 
 
@@ -23,70 +24,51 @@ class Trees:
         self._grammar = grammar
 
     def parse(self, path: str, text: str) -> Node | None:
-        try:
-            root = Parser(Language(self._grammar.load(path))).parse(text.encode()).root_node
-        except UnicodeEncodeError:
-            return None
-        return None if root.has_error else root
+        root = outline.parse(self._grammar, path, text)
+        return None if root.has_error or re.search("[\ud800-\udfff]", text) else root
 
     def functions_of(self, path: str, text: str) -> Iterator[Function]:
-        """One that is nested belongs to the function around it, unless that only wraps a module."""
         lines, last = _lines(text), 0
         plain = max(map(len, lines), default=0) <= _LONGEST_LINE and not re.search(r"\r(?!\n)", text)
-        for name, node, body in self._definitions(self.parse(path, text) if plain else None):
+        for name, node, body in outline.definitions(self._grammar, self.parse(path, text) if plain else None):
             if (first := node.start_point.row + 1) > last:  # Each has its lines to itself.
                 last = node.end_point.row + 1
-                yield Function(path, name, first, last, "".join(lines[first - 1 : last]), squeezed(_text(body)))
+                yield Function(path, name, first, last, "".join(lines[first - 1 : last]), squeezed(text_of(body)))
 
     def faults_of(self, function: Function, text: str, rng: random.Random) -> list[Fault]:
         """One for each place where a fault fits. `text` is that of the function's file."""
-        definitions = self._definitions(self.parse(function.path, text))
+        definitions = outline.definitions(self._grammar, self.parse(function.path, text))
         node, body = next((node, body) for _, node, body in definitions if node.start_point.row + 1 == function.first)
         parameters = node.child_by_field_name("parameters")
         patterns = (
             each.child_by_field_name("pattern") or each for each in (parameters.named_children if parameters else ())
         )
-        names = [_text(each) for each in patterns if each.type == self._grammar.name]
+        names = [text_of(each) for each in patterns if each.type == self._grammar.name]
         offset = len("".join(_lines(text)[: function.first - 1]).encode())
 
         def fault(line: int, kind: Kind, start: int, end: int, new: str) -> Fault:
             source = functools.partial(_edited, function.source, start - offset, end - offset, new)
             return Fault(kind, function, line, function, source)
 
-        inner = _below(body, self._grammar.untouched)
+        inner = below(body, self._grammar.untouched)
         found = [fault(each.start_point.row + 1, *edit) for each in inner for edit in self._edits(each, names, rng)]
         if body.type == self._grammar.block and body.named_children and function.last - function.first > 3:
             start, end = body.named_children[0].start_byte, body.named_children[-1].end_byte
             found.append(fault(function.first, "deleted", start, end, self._grammar.unwritten))
         return found
 
-    def _definitions(self, root: Node | None) -> Iterator[tuple[str, Node, Node]]:
-        grammar, waiting = self._grammar, [(root, "")] if root else []
-        while waiting:
-            node, prefix = waiting.pop()
-            body = node.child_by_field_name("body")
-            if node.type in grammar.functions and body and (name := _name(node)):
-                wraps = _height(node) > _MOST_LINES and any(
-                    each.type in grammar.functions and _name(each) for each in _below(body, frozenset())
-                )
-                if not wraps:
-                    yield prefix + name, node, body
-                    continue
-            prefix = f"{_name(node)}." if node.type in grammar.classes and _name(node) else prefix
-            waiting += [(child, prefix) for child in reversed(node.named_children)]
-
     def _edits(self, node: Node, names: Sequence[str], rng: random.Random) -> Iterator[_Edit]:
-        grammar, parent, text = self._grammar, node.parent, _text(node)
+        grammar, parent, text = self._grammar, node.parent, text_of(node)
         assert parent
 
         def becomes(kind: str, old: Node, new: str) -> _Edit:
             return cast(Kind, kind), old.start_byte, old.end_byte, new
 
         if node.type in grammar.operations and (operator := node.child_by_field_name("operator")):
-            of_text = any(each.type in grammar.texts for each in _below(node, frozenset({grammar.call})))
+            of_text = any(each.type in grammar.texts for each in below(node, frozenset({grammar.call})))
             for kind, changes in grammar.operators.items():
-                if _text(operator) in changes and not (kind == "arithmetic" and of_text):
-                    yield becomes(kind, operator, rng.choice(changes[_text(operator)]))
+                if text_of(operator) in changes and not (kind == "arithmetic" and of_text):
+                    yield becomes(kind, operator, rng.choice(changes[text_of(operator)]))
         if node.type == grammar.number and text.isdecimal():
             yield becomes("constant", node, str(abs(int(text) + rng.choice((-1, 1)))))
         if node.type in ("true", "false"):
@@ -94,7 +76,7 @@ class Trees:
         if node.type in grammar.conditionals and (test := node.child_by_field_name("condition")):
             test = test.named_children[0] if test.children and test.children[0].type == "(" else test
             if test.type in (grammar.name, grammar.call, grammar.member):
-                yield becomes("condition", test, grammar.negation + _text(test))
+                yield becomes("condition", test, grammar.negation + text_of(test))
             elif test.children and test.children[0].type == grammar.negation:
                 yield becomes("condition", test.children[0], "")
         if parent.type == grammar.block and parent.named_child_count > 1 and self._can_go(node):
@@ -102,45 +84,28 @@ class Trees:
             yield "statement", before.end_byte if before else node.start_byte, node.end_byte, ""
         if node.type == grammar.call and (listed := node.child_by_field_name("arguments")):
             one, other = (*listed.named_children, None, None)[:2]
-            short = one and other and not _height(listed) and _text(one) != _text(other)
+            short = one and other and not height(listed) and text_of(one) != text_of(other)
             if one and other and short and {one.type, other.type}.isdisjoint(grammar.functions):
-                yield "arguments", one.start_byte, other.end_byte, f"{_text(other)}, {_text(one)}"
+                yield "arguments", one.start_byte, other.end_byte, f"{text_of(other)}, {text_of(one)}"
         if node.type == grammar.name and self._is_read(node, parent):
             if text in names and len(names) > 1:
                 yield becomes("variable", node, rng.choice([name for name in names if name != text]))
             if "name" in grammar.slips and (typed := slips.misspelt(text, rng)):
                 yield becomes("name", node, typed)
         called = node.type == grammar.member and parent.type == grammar.call and "attribute" in grammar.slips
-        if called and (member := node.named_children[-1]) and (typed := slips.misremembered(_text(member), rng)):
+        if called and (member := node.named_children[-1]) and (typed := slips.misremembered(text_of(member), rng)):
             yield becomes("attribute", member, typed)
 
     def _can_go(self, node: Node) -> bool:
         """A call, an update or a guard."""
         if node.type in self._grammar.conditionals:
-            return not node.child_by_field_name("alternative") and _height(node) <= 2
+            return not node.child_by_field_name("alternative") and height(node) <= 2
         return node.type == self._grammar.statement and node.named_children[0].type in self._grammar.effects
 
     def _is_read(self, node: Node, parent: Node) -> bool:
         grammar = self._grammar
         passed = parent.parent is not None and parent.parent.child_by_field_name("arguments") == parent
         return passed or parent.type in (grammar.call, grammar.member, *grammar.operations)
-
-
-def _name(node: Node) -> str:
-    """Its own, or that which it is assigned to or exported as."""
-    parent = node.parent or node
-    places = (node.child_by_field_name("name"), *map(parent.child_by_field_name, ("name", "left", "key")))
-    name = next((_text(each) for each in places if each and each != node), "")
-    return name or ("default" if parent.type.startswith("export") else "")
-
-
-def _below(top: Node, closed: frozenset[str]) -> Iterator[Node]:
-    """It and all within it, in the order of the text."""
-    waiting = [top]
-    while waiting:
-        if (node := waiting.pop()).type not in closed:
-            yield node
-            waiting += reversed(node.named_children)
 
 
 def _edited(source: str, start: int, end: int, new: str) -> str:
@@ -150,11 +115,3 @@ def _edited(source: str, start: int, end: int, new: str) -> str:
 
 def _lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
-
-
-def _height(node: Node) -> int:
-    return node.end_point.row - node.start_point.row
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode()

@@ -16,6 +16,7 @@ from typing import Any
 from tfrl.episode import CaseResult
 from tfrl.errors import InputError
 from tfrl.grading.command.run import Run
+from tfrl.grading.languages.known import function_of
 from tfrl.sandbox.protocol import Limits
 from tfrl.tasks import commands, layout
 from tfrl.tasks.repository import Changes, Start
@@ -134,11 +135,11 @@ def _lost(references: list[Run], ran: Run, flaky: frozenset[str]) -> dict[str, C
     steady = first.intersection(*others) - flaky
     cases = {each.case.id: each.case for each in ran.records}
     # Parameters such as today's date change a test's id. It is then enough that as many of its cases pass.
-    before = Counter(test.partition("[")[0] for test in first)
-    after = Counter(test.partition("[")[0] for test, case in cases.items() if case.outcome == "passed")
+    before = Counter(function_of(test) for test in first)
+    after = Counter(function_of(test) for test, case in cases.items() if case.outcome == "passed")
     lost = {}
     for test in (each.case.id for each in references[0].records if each.case.id in steady):
-        function = test.partition("[")[0]
+        function = function_of(test)
         if test in cases and cases[test].outcome != "passed":
             lost[test] = cases[test]
         elif test not in cases and after[function] < before[function]:

@@ -122,6 +122,14 @@ class Language(Protocol):
         """A file of tests, changed so that they fail whatever the code does."""
         ...
 
+    def is_source(self, path: str) -> bool:
+        """Whether a file is written in the language."""
+        ...
+
+    def is_product(self, path: str) -> bool:
+        """Whether a file lies where builds put theirs."""
+        ...
+
     def is_test(self, path: str) -> bool: ...
 
     def steers_tests(self, path: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfrl.episode import Parameter, ToolSpec
+from tfrl.grading.languages import known, outline
 from tfrl.rollout.tools import Outcome, Workspace
 from tfrl.sandbox.protocol import PathError
 from tfrl.tasks import layout, places
@@ -59,14 +60,26 @@ class View:
 def _defined(name: str, files: Mapping[str, str]) -> list[tuple[str, list[int]]]:
     if not all(map(str.isidentifier, name.split("."))) or places.meant(name, files):
         return []
-    mention = re.compile(rf"\b(?:def|class) +{name.rpartition('.')[2]}\b")
+    word = name.rpartition(".")[2]
+    mention = re.compile(rf"\b(?:def|class) +{word}\b")
     return [
-        (path, list(range(node.lineno, (node.end_lineno or 0) + 1)))
+        (path, list(lines))
         for path, text in files.items()
-        if path.endswith(".py") and mention.search(text)
-        for qualified, node in places.definitions(text)
+        if word in text and (mention.search(text) or _is_other_code(path))
+        for qualified, lines in outline.spans(path, text)
         if f".{qualified}".endswith(f".{name}")
     ]
+
+
+def _is_other_code(path: str) -> bool:
+    return any(language.is_code(path) for language in known.LANGUAGES)
+
+
+def _rank(path: str) -> tuple[bool, bool]:
+    """Code comes first, then tests."""
+    if known.of_path(path):
+        return False, not _is_other_code(path)
+    return not path.endswith(".py"), layout.is_test_file(path)
 
 
 @dataclass(frozen=True)
@@ -80,7 +93,7 @@ class Search:
         if not wanted.strip():
             return Outcome("Error: there is no text to search for.", "bad_arguments")
         paths = [path for path, text in files.items() if wanted in text and "\0" not in text]
-        paths.sort(key=lambda path: (not path.endswith(".py"), layout.is_test_file(path)))
+        paths.sort(key=_rank)
         found = [(path, n) for path in paths for n, line in enumerate(split_lines(files[path]), 1) if wanted in line]
         return Outcome(_hits(found, files, self.most_hits) or "No line holds it.", overwrote={})
 

@@ -1,19 +1,22 @@
 """The commands that run a project's tests."""
 
 import dataclasses
+import itertools
 import re
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 from tfrl.grading.languages.javascript import layout
 from tfrl.grading.languages.javascript.scripts import OTHER_TESTS, steps_of
-from tfrl.grading.languages.javascript.steps import JEST_KITS, MANAGERS, RUNNERS, Step, plain, split
+from tfrl.grading.languages.javascript.steps import JEST_KITS, MANAGERS, REDIRECTION, RUNNERS, Step, plain, split
 from tfrl.grading.languages.protocol import Files
 
 _UNWANTED = re.compile(
-    r"--(watch\w*|bail|ui|browser|typecheck\S*|(collect-?)?[cC]overage\S*|experimental-test-coverage|test-coverage\S*"
-    r"|runInBand|maxWorkers|test-concurrency|inspect\S*|forbid-\w+|update\w*)(=.*)?|-[bwi]|\d+%"
+    r"--(watch(All)?|bail|ui|browser|typecheck(\.enabled)?|(collect-?)?[cC]overage(\.enabled)?|runInBand|maxWorkers"
+    r"|experimental-test-coverage|test-coverage-\w+|test-concurrency|inspect\S*|forbid-\w+|update\w*)(=.*)?|-[bwi]"
 )
+_WANTED = {("mocha", "--ui"), ("mocha", "-i"), ("tape", "-i")}  # They mean something else there.
+_VALUE = re.compile(r"\d+%?|true|false")
 # One failure or open handle must not hide the other tests, and the machine's cores must not multiply the processes.
 _OPTIONS = {"jest": ("--runInBand", "--coverage=false", "--bail=0"), "vitest": ("--run", "--coverage.enabled=false")}
 _NODE_OPTIONS = ("--test", "--test-concurrency=1", "--test-timeout=60000")
@@ -35,10 +38,10 @@ def test_commands(files: Files) -> list[str]:
     builds = (list(steps_of(name, scripts, ())) for name in ("build", "compile", "prepare", "prepublish", "prepack"))
     build = next(filter(None, ([step for step in each if not step.runner] for each in builds)), [])
     # Where products are committed, tests that pass without a build may never see the source.
-    stale = any(path.startswith(("dist/", "build/")) for path in files) or {"src", "lib"} <= {
-        path.partition("/")[0] for path in files
-    }
-    before = [own, [], build] if stale else [[], own, build]
+    tops = {path.partition("/")[0] for path in files}
+    products = tops & {"dist", "build", "lib" if "src" in tops else ""}
+    first = own or (build if _are_tested(products, files) else [])
+    before = [first, [], build] if products else [[], own, build]
     return list(dict.fromkeys("; ".join(dict.fromkeys(map(str, [*each, *runners]))) for each in before))
 
 
@@ -61,6 +64,14 @@ def narrowed(command: str, chosen: Sequence[str], every: Collection[str]) -> str
             steps.append(dataclasses.replace(step, words=words))
     # Pipes and the like do not survive being split.
     return "; ".join(map(str, steps)) if "; ".join(map(str, split(command))) == command else command
+
+
+def _are_tested(products: Collection[str], files: Files) -> bool:
+    """Whether the tests import from these folders, perhaps through the package's entry, and not from the source."""
+    tests = "\n".join(text for path, text in files.items() if layout.is_test(path))
+    entries = [layout.manifest(files).get(key) for key in ("main", "exports")]
+    named = set(re.findall(r"""[/"'](dist|build|lib|src)[/"']""", f"{entries} {tests}"))
+    return "src" not in named and not named.isdisjoint(products)
 
 
 def _guessed(files: Files) -> Iterator[Step]:
@@ -87,16 +98,12 @@ def _guessed(files: Files) -> Iterator[Step]:
 
 
 def _for_tfrl(step: Step, files: Files) -> Step:
-    runner, words, before = step.runner, [], ""
-    for word in step.words:
-        unwanted = _UNWANTED.fullmatch(word) and (runner, word) not in (("mocha", "--ui"), ("tape", "-i"))
-        if (
-            not unwanted
-            and not (word.isdecimal() and _UNWANTED.fullmatch(before))
-            and (runner, word) != ("vitest", "watch")
-        ):
+    runner, words, dropped = step.runner, [], False
+    for word in itertools.takewhile(lambda word: not REDIRECTION.match(word), step.words):
+        is_value = dropped and _VALUE.fullmatch(word)
+        dropped = bool(_UNWANTED.fullmatch(word)) and (runner, word) not in _WANTED
+        if not dropped and not is_value and (runner, word) != ("vitest", "watch"):
             words.append(word)
-        before = word
     step = dataclasses.replace(step, words=tuple(words))
     if runner in ("mocha", "tape"):  # nyc may have been what loads a compiler.
         settings = (

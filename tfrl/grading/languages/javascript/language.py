@@ -57,6 +57,8 @@ class JavaScript:
     runs = staticmethod(commands.runs)
     narrowed = staticmethod(commands.narrowed)
     plans = staticmethod(plans.plans)
+    is_source = staticmethod(layout.is_source)
+    is_product = staticmethod(layout.is_product)
     is_test = staticmethod(layout.is_test)
     steers_tests = staticmethod(layout.steers_tests)
     is_code = staticmethod(layout.is_code)

@@ -24,6 +24,14 @@ _IMPORT = re.compile(r"""(?:\bfrom|\bimport|\brequire(?:\.resolve)?)\s*\(?\s*["'
 _GLOB = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]", "{": "(?:", "}": ")", ",": "|"}
 
 
+def is_source(path: str) -> bool:
+    return bool(_SCRIPT.search(path))
+
+
+def is_product(path: str) -> bool:
+    return path.startswith(("dist/", "build/"))
+
+
 def is_test(path: str) -> bool:
     return bool(_SCRIPT.search(path) and _TEST.search(path))
 

@@ -18,9 +18,13 @@ JEST_KITS = ("react-scripts", "tsdx", "dts", "kcd-scripts")  # Their `test` take
 MANAGERS = ("npm", "pnpm", "yarn", "bun")
 
 _WORD = re.compile(r"""(?:\\.|\$\([^()]*\)|[^\s'"&|;()]|'[^']*'|"(?:\\.|[^"\\])*")+|&&|\|\||[;|&]""")
-_REDIRECTION = re.compile(r"\s\d?>>?\s*(&\d|[\w./-]+)(?=\s|$)")
+REDIRECTION = re.compile(r"\d?>")
+_JOINED_STREAMS = re.compile(r"\s\d?>&\d")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
-_VALUED = re.compile(r"-r|--(require|file|import|loader|config|ignore|exclude|rootDir|root|dir|setupFiles\w*)|-c")
+_VALUED = re.compile(
+    r"-[rcgt]|\d?>>?|--(require|file|import|loader|config|ignore|exclude|rootDir|roots?|dir|setupFiles\w*|grep"
+    r"|test(Match|Regex|PathIgnorePatterns)|[\w.]*[cC]overage[\w.]+)"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Step:
     def places(self) -> list[str]:
         """The words that could name tests."""
         pairs = zip(self.words, self.words[1:], strict=False)
-        return [word for before, word in pairs if not word.startswith("-") and not _VALUED.fullmatch(before)]
+        return [word for before, word in pairs if not re.match(r"-|\d?>", word) and not _VALUED.fullmatch(before)]
 
     def __str__(self) -> str:
         return " ".join((*self.variables, *self.words))
@@ -54,7 +58,7 @@ def split(text: str) -> Iterator[Step]:
     """Without what only formats a step's output, or runs if it fails."""
     words: list[str] = []
     wanted = True
-    for word in [*_WORD.findall(_REDIRECTION.sub("", text)), ";"]:
+    for word in [*_WORD.findall(_JOINED_STREAMS.sub("", text)), ";"]:
         if word not in ("&&", "||", ";", "|", "&"):
             words.append(word)
             continue
