@@ -125,3 +125,13 @@ def test_a_policy_that_only_follows_the_hints_mends_checks_and_submits(sandboxes
     episode, _ = play(sandboxes, Follower(plain, []), HELP, budget=0)
     tools = " ".join(step.call.tool for step in episode.steps)
     assert episode.solved and tools == "test search view replace search view replace test submit"
+
+
+def test_a_summary_is_blamed_for_a_line_that_the_policy_has_to_fetch_from_the_tests_again(sandboxes):
+    class Checking(Mender):
+        async def act(self, messages, key, limits):
+            action = await super().act(messages, key, limits)
+            return replace(action, text="test") if action.text == "submit" else action
+
+    episode, said = play(sandboxes, Checking(lambda rename: plain(rename) * (rename == RENAMES[0]), [], plain), HELP)
+    assert episode.compactions[0].lost and plain(RENAMES[1]) in said[0].suggestion

@@ -41,8 +41,6 @@ class RenameGuide:
             advice, call = _SUBMIT if is_checked else _CHECK
         if not stages and step.call == call:
             return [Feedback(step.index, "progress", "The work was complete.", "No old name was left.", fault=False)]
-        if step.call == Call("test") and work and work[-1].changes:
-            return []
         suggestion = view.spell(call) if call != step.call else None
         return [Feedback(step.index, "departure", advice, "It brought no old name nearer.", suggestion=suggestion)]
 
