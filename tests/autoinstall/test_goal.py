@@ -65,6 +65,7 @@ def test_only_what_a_test_can_do_without_is_optional():
     [
         ({"tests/test_a.py": TEST, "examples/test_b.py": TEST}, ("tests",)),
         ({"shop/tests/test_a.py": TEST, "test_b.py": TEST}, ("shop/tests", "test_b.py")),
+        ({"checks/price_tests.py": TEST}, ("checks/price_tests.py",)),
         ({"tests.py": TEST}, ("tests.py",)),
         ({"a/test_a.py": TEST, "b/test_b.py": TEST, "pytest.ini": "[pytest]\ntestpaths = b"}, ("b",)),
         ({"check_a.py": TEST, "setup.cfg": "[tool:pytest]\npython_files = check_*.py"}, ("check_a.py",)),
@@ -116,6 +117,12 @@ def test_what_may_come_from_elsewhere_than_the_index_is_not_plain(word):
         ({"tests/test_a.py": f"async {TEST}"}, "-o asyncio_mode=auto", ("pytest-asyncio",)),
         ({"tests/__init__.py": "", "tests/test_a.py": f"import test_it\n{TEST}"}, "-o pythonpath=tests", ()),
         ({"tests/test_a.py": f"RED = '\\x1b[31m'\n{TEST}"}, "TERM=xterm python", ()),
+        ({"tests/test_a.py": f"import qtpy\n{TEST}"}, "QT_QPA_PLATFORM=offscreen python", ()),
+        (
+            {"conftest.py": "pytest_plugins = ['shop.a']", "setup.cfg": "pytest11 =\n  own = shop.a"},
+            "-p no:own",
+            (),
+        ),
         ({"tests/settings.py": "INSTALLED_APPS = []"}, "DJANGO_SETTINGS_MODULE=tests.settings", ("pytest-django",)),
         ({"tests/testshop.py": f"class A(TestCase):\n    {TEST}"}, "*_test.py'\"'\"' testshop.py", ()),
         ({"pytest.ini": "[pytest]\naddopts = --doctest-modules", "shop/a.py": "'>>> 1'"}, " tests shop", ()),
@@ -159,6 +166,7 @@ def test_an_interpreter_that_does_not_start_is_passed_over(tmp_path, monkeypatch
         ("ModuleNotFoundError: No module named 'utils'", True),
         ("ImportError: attempted relative import with no known parent package", True),
         ("FileNotFoundError: [Errno 2] No such file or directory: '/workspace/fixtures/a.json'", True),
+        ("DataSourceError: /workspace/tests/a.geojson: No such file or directory", True),
         ("PermissionError: [Errno 1] Operation not permitted", True),
         ("ModuleNotFoundError: No module named 'shop.built'", False),
         ("ModuleNotFoundError: No module named 'common'", False),

@@ -85,6 +85,27 @@ def test_a_missing_module_is_asked_for_only_where_the_index_should_have_it(modul
     assert next_move(goal, history).call.args.get("packages") == packages
 
 
+def test_a_module_that_no_package_is_named_for_is_looked_for_among_the_projects():
+    goal = read_goal(FLAT | {"requirements-all.txt": "ratesio-live-feed\nother"}, "shop", MARKERS)
+    history = [
+        (Call("test"), "0 passed, 2 failed.\nModuleNotFoundError: No module named 'rates_live'"),
+        (Call("install", {"packages": "rates-live"}), "The install failed."),
+    ]
+    assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: ratesio-live-feed"}
+
+
+def test_where_no_test_runs_a_package_of_the_project_that_the_error_asks_for_is_installed():
+    goal = read_goal(FLAT | {"README.md": "pip install pyqt5"}, "shop", MARKERS)
+    history = [(Call("test"), "0 passed, 2 failed.\npytest-qt requires either PySide6 or PyQt5 installed.")]
+    assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: pyqt5"}
+
+
+def test_so_is_one_that_the_code_tries_to_import():
+    goal = read_goal(FLAT | {"shop.py": "try:\n    import rates\nexcept ImportError:\n    pass"}, "shop", MARKERS)
+    history = [(Call("test"), "1 passed, 2 failed.\nRuntimeError: the 'rates' module is required")]
+    assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: rates"}
+
+
 def test_the_packages_of_the_projects_day_are_tried_before_older_runners():
     goal = dataclasses.replace(read_goal(FLAT, "shop", MARKERS), dates=dates_for("2024-05-01", MARKERS))
     history = [(Call("test"), seen := "1 passed, 9 failed.\nValueError: no")]
@@ -92,6 +113,7 @@ def test_the_packages_of_the_projects_day_are_tried_before_older_runners():
         history.append((call, seen))
     asked = [call.args["packages"].split()[0] for call, _ in history[1:]]
     assert asked == ["--exclude-newer=2024-05-01", "--exclude-newer=2023-01-31"] and call.tool == "undo"
+    assert next_move(goal, [*history, (call, "Undid 2.")]).call.tool == "submit"
 
 
 def test_a_namespace_that_other_packages_declare_too_is_no_copy():

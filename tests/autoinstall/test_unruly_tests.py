@@ -92,3 +92,66 @@ def test_a_project_s_own_wildcard_fails_no_test(install):
     tests = "\n\ndef test_anything():\n    import shop\n\n    assert shop.Anything() == 5\n"
     record = install({"shop.py": SHOP + wildcard, "test_shop.py": TESTS + tests, "requirements.txt": "rates"})
     assert (len(record["passed"]), record["failed"]) == (3, [])
+
+
+def test_mixins_are_not_run_and_a_client_without_its_server_is_excused(install):
+    tests = """import socket, unittest
+
+class TestBase:
+    def test_it(self):
+        self.assertEqual(self.value, 1)
+
+class TestOne(TestBase, unittest.TestCase):
+    value = 1
+
+def test_client():
+    with socket.socket() as closed, socket.socket() as client:
+        closed.bind(("127.0.0.1", 0))
+        try:
+            client.connect(closed.getsockname())
+        except ConnectionError:
+            raise RuntimeError("Sorry")
+"""
+    record = install({"test_a.py": tests})
+    assert (record["status"], record["passed"]) == ("ready", ["test_a.py::TestOne::test_it"])
+    assert record["failed"] == ["test_a.py::test_client"] and len(record["actions"]) <= 2
+
+
+def test_a_run_that_pytest_gives_up_has_its_cause(install):
+    stopping = "import pytest\n\ndef pytest_runtestloop():\n    raise pytest.UsageError('bad setting')\n"
+    skipped = "import pytest\n\npytest.skip(allow_module_level=True)\n"
+    record = install({"conftest.py": stopping, "test_a.py": "def test_a():\n    pass\n", "test_b.py": skipped})
+    assert record["status"] == "discarded" and record["reason"].endswith("bad setting")
+
+
+def test_tests_may_look_up_their_user_and_call_the_import_machinery_by_keyword(install):
+    tests = """import importlib.machinery, os, platform, pwd
+
+def test_user():
+    assert platform.node() != "sandbox" or pwd.getpwuid(os.getuid()).pw_name == os.environ["USER"]
+
+def test_loader():
+    assert importlib.machinery.SourceFileLoader("a", "a.py").source_to_code(data=b"1", path="a.py")
+"""
+    assert len(install({"test_a.py": tests})["passed"]) == 2
+
+
+def test_a_server_that_several_tests_have_waited_for_is_given_up(install):
+    tests = """import socket, time, pytest
+
+CLOSED = socket.socket()
+CLOSED.bind(("127.0.0.1", 0))
+
+@pytest.mark.parametrize("n", range(50))
+def test_client(n):
+    try:
+        socket.create_connection(CLOSED.getsockname())
+    except ConnectionError:
+        time.sleep(0.4)
+        raise
+
+def test_other():
+    pass
+"""
+    record = install({"test_a.py": tests})
+    assert (record["status"], record["passed"]) == ("ready", ["test_a.py::test_other"]) and len(record["slow"]) >= 46

@@ -82,6 +82,12 @@ def test_only_a_module_of_the_tests_that_no_index_has_may_be_missing(install, fi
     assert install({"test_a.py": test} | files | {"test_b.py": files["test_b.py"] + test}, "true")["status"] == status
 
 
+@pytest.mark.parametrize(("files", "status"), [({}, "ready"), ({"conftest.py": ""}, "discarded")])
+def test_a_fixture_may_be_missing_if_the_release_has_no_conftest(install, files, status):
+    tests = "def test_a():\n    pass\n\ndef test_b(left_out):\n    pass\n"
+    assert install({"test_it.py": tests} | files, "true")["status"] == status
+
+
 def test_tests_skipped_for_want_of_a_declared_package(install):
     test = "import pytest\n\ndef test_a():\n    pass\n\ndef test_b():\n    pytest.importorskip('rates')\n"
     record = install({"test_it.py": test, "requirements-test.txt": "rates"}, "true")

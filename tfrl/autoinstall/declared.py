@@ -22,7 +22,9 @@ Files = Mapping[str, str]
 
 _PROSE = (".github/workflows/*", ".gitlab-ci.yml", ".travis.yml", ".circleci/*", "README*", "CONTRIBUTING*", "Makefile")
 _PIP_INSTALL = re.compile(r"\bpip3? install ([^\n;&|`]+)")
-_REQUIREMENTS = re.compile(r"(?:[^/]+/)?(?:[^/]*requirements[^/]*|[^/]*requirements/[^/]+|test-reqs)\.(?:txt|in)")
+_REQUIREMENTS = re.compile(
+    r"(?:[^/]+/)?(?:[^/]*requirements[^/]*|(?:[^/]*requirements|dependencies)/[^/]+|test-reqs)\.(?:txt|in)"
+)
 
 
 @dataclass

@@ -11,8 +11,7 @@ from tfrl.autoinstall import pace as pacing
 from tfrl.autoinstall import record as records
 from tfrl.autoinstall.activity import doing
 from tfrl.autoinstall.config import InstallConfig
-from tfrl.autoinstall.excuses import is_excused
-from tfrl.autoinstall.names import MISSING
+from tfrl.autoinstall.excuses import guesses, is_excused
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
 from tfrl.autoinstall.tally import tally
@@ -24,6 +23,7 @@ from tfrl.grading.command.inside.recording import RIGGED
 from tfrl.grading.command.run import Run, run_command
 from tfrl.grading.languages import known
 from tfrl.grading.languages.known import function_of
+from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import Backend, Environment, Limits, closing
 
 _FEW_REPEATS = 3
@@ -65,7 +65,7 @@ async def examine(
     config: InstallConfig,
     is_nowhere: Callable[[str], Awaitable[bool]] | None = None,
 ) -> tuple[Record, Notes]:
-    """Fills in the tests and the status. The notes are of the first run. `is_nowhere` asks the index for a module."""
+    """Fills in the tests and the status. The notes are of the first run. `is_nowhere` asks the index for a package."""
     goal, began, runs = record.goal, time.monotonic(), Runs(backend, environment, record, config)
     assert goal
     doing("running all the tests")
@@ -90,10 +90,11 @@ async def examine(
         goal=dataclasses.replace(goal, suite=pacing.without_files(goal.suite, runs.pace.stuck)),
         slow=runs.pace.left_out,
     )
-    errors = {case.id: f"{case.error}: {case.message}" for case in cases[0] if case.outcome == "failed"}
-    missing = set(MISSING.findall("\n".join(errors.values()))) & set(goal.undeclared)
-    nowhere = [module for module in sorted(missing) if is_nowhere and await is_nowhere(module)]
-    excused = {test for test, error in errors.items() if is_excused(goal, error, nowhere)}
+    errors = [(case.id, f"{case.error}: {case.message}") for case in cases[0] if case.outcome == "failed"]
+    errors += [(mask(test), text) for test, text, _ in notes.errors]
+    guessed = sorted({name for _, error in errors for name in guesses(goal, error)})
+    nowhere = [name for name in guessed if is_nowhere and await is_nowhere(name)]
+    excused = {test for test, error in errors if is_excused(goal, error, nowhere)}
     passed = len(record.passed)
     failed = sum(weight(goal, test) for test in record.failed if not passed or test not in excused)
     if not passed and not failed:

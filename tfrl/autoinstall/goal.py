@@ -34,10 +34,11 @@ class Goal:
     runtime: tuple[str, ...] | None  # What it needs to run. None where only its build knows.
     testing: tuple[str, ...]  # What it says that its tests need, ...
     optional: tuple[str, ...]  # ... what its code imports and could do without, ...
-    mentioned: tuple[str, ...]  # ... and the name of every package that its files mention.
+    mentioned: tuple[str, ...]  # ... and every package that its files mention, or that its code tries to import.
     local: tuple[str, ...]  # What its code may import from its own files, and is not to be had from an index.
     oldest_pytest: str
     dates: tuple[str, ...] = ()  # Days whose versions of all packages may suit it better than the newest.
+    has_conftest: bool = True  # A release may have left it out, with the fixtures.
     undeclared: tuple[str, ...] = ()  # Modules that only its tests import, and that its files say nothing of.
 
     @property
@@ -73,7 +74,9 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     everything |= {name_of(line): line for line in runtime or ()}
     local = {*modules, *(name for name in _local(python_files) if names.package_of(name, everything) not in everything)}
     in_tests = imports(files.get(path, "") for path in suite.defined) - local
-    in_code = imports(text for path, text in python_files.items() if _is_own(path, modules)) - local
+    code = [text for path, text in python_files.items() if _is_own(path, modules) and not is_test(path)]
+    in_code = imports(code) - local
+    guarded = {name for text in code if "ImportError" in text for name in _optional_imports(text)} - local
     tested = {names.package_of(module, everything) for module in in_tests}
     # A test may import a module that it has just written. Its name on the index would be a stranger's.
     spared = {name for path in suite.defined for name in _optional_imports(files.get(path, ""))} - local
@@ -87,6 +90,7 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     optional = [name for name in optional if name in tested or not _is_tool(name)]
     of_tests = imports(text for path, text in python_files.items() if is_test(path)) - local
     unknown = {module for module in of_tests if names.package_of(module, everything) not in {*everything, "pytest"}}
+    attempted = {name_of(names.package_of(module, everything)) for module in guarded}
     return Goal(
         name=declared.name or fallback_name,
         suite=suite,
@@ -95,9 +99,10 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
         runtime=runtime,
         testing=tuple(testing),
         optional=tuple(optional),
-        mentioned=tuple(sorted(everything)),
+        mentioned=tuple(sorted({*everything, *attempted} - {""})),
         local=tuple(sorted(local)),
         oldest_pytest=oldest,
+        has_conftest=any(path.endswith("conftest.py") for path in files),
         undeclared=tuple(sorted(unknown - in_code - sys.stdlib_module_names)),
     )
 

@@ -114,6 +114,11 @@ def package_of(module: str, declared: Iterable[str] = ()) -> str:
     return next((name for name in spellings if name in declared), known)
 
 
+def resembling(name: str, declared: Iterable[str]) -> list[str]:
+    """The others that have each of its words, as grpcio-health-checking has those of grpc-health."""
+    return [each for each in declared if each != name and all(word in each for word in name.split("-"))]
+
+
 def plugin_of(word: str) -> str:
     first = re.split(r"[-_=]", word.lstrip("-").lower())[0]
     return _PLUGINS.get(first.rstrip("0123456789") if first.startswith("n") else first, f"pytest-{first}")

@@ -28,6 +28,7 @@ _WORD = re.compile(r"[\w.-]*\w")
 _PLUGIN = re.compile(
     r"Unknown config option: (\S+)|fixture '(\w+)' not found|'(\w+)' not found in `markers`|Unknown pytest\.mark\.(\w+)"
 )
+_DEMAND = re.compile(r"\b([Ii]nstall|requires|is required|(not|be) installed)\b")
 _BINARY = "--only-binary=:all:"  # What is merely optional is not worth a build.
 _AS_OF = "--exclude-newer="
 _RUNNER = frozenset({"pytest", "pluggy"})
@@ -207,6 +208,13 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
         yield wanted, advice
         if wanted in state.failed:
             yield from (((name,), advice) for name in wanted)
+    # One at a time, since any of several may do, as with Qt's bindings.
+    for name in (name for error in errors if _DEMAND.search(error) for name in _mentioned_in(goal, error)):
+        if name not in state.asked() and not (report.passed and names.is_large(name)):
+            yield (_BINARY, name), "Install a package that the error asks for."
+    advice = "No package is named like the missing module, so install those of the project's that could hold it."
+    for name in (name for name in _missing(goal, errors) if (name,) in state.failed):
+        yield from _sifted((_BINARY,), tuple(names.resembling(name, goal.mentioned)), state, advice)
     # Tests that want one of these may be skipped, may fail, or may not even be defined.
     advice = "More tests may run with the optional packages, so install those."
     yield from _sifted((_BINARY,), goal.optional, state, advice)
@@ -240,10 +248,14 @@ def _missing(goal: Goal, problems: Sequence[str]) -> Words:
 
 def _named(goal: Goal, problems: Sequence[str]) -> Iterator[str]:
     """The packages of the project's files that a reason for a skip names, as in "needs lxml"."""
-    present = {goal.package, "pytest", *map(name_of, goal.runtime or ())}
-    words = (word for problem in problems if problem.startswith("Skipped: ") for word in _WORD.findall(problem))
-    for name in (names.package_of(word, goal.mentioned) for word in words):
-        if name in goal.mentioned and name not in present and not names.is_large(name) and not names.is_tool(name):
+    skips = (problem for problem in problems if problem.startswith("Skipped: "))
+    return (name for skip in skips for name in _mentioned_in(goal, skip) if not names.is_large(name))
+
+
+def _mentioned_in(goal: Goal, problem: str) -> Iterator[str]:
+    present = {goal.package, "pytest", *map(name_of, (*(goal.runtime or ()), *goal.testing))}
+    for name in (names.package_of(word, goal.mentioned) for word in _WORD.findall(_SUSPECT.sub("", problem))):
+        if name in goal.mentioned and name not in present and not names.is_tool(name):
             yield name
 
 
@@ -285,7 +297,7 @@ def _older(goal: Goal, state: State, report: Report, errors: Sequence[str]) -> I
     for name, bound in bounds.items() if many and report.passed else ():
         if name not in {*_RUNNER, "setuptools"} and (lower := _series_before(bound)):
             yield _bounded(state, name, lower), advice
-    went_back = any(_AS_OF + date in words for date in goal.dates[-1:] for words in state.applied)
+    went_back = any(_AS_OF + date in words for date in goal.dates[-1:] for words in state.tried)
     if suspects.keys() & _RUNNER or (many and not went_back):
         newest = int(suspects.get("pytest", "99").partition(".")[0])
         for major in (9, 8, 7):  # Each of these dropped ways of writing tests.

@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tfrl.autoinstall.declared import Files, ini, prose, toml, words
 from tfrl.autoinstall.parts import imported_neighbours, is_test, own_modules
@@ -12,6 +12,9 @@ from tfrl.autoinstall.parts import imported_neighbours, is_test, own_modules
 _DJANGO = re.compile(r"""(?:DJANGO_SETTINGS_MODULE["']?]?\s*[=:,]\s*|--(?:settings|ds)[= ])["']?([\w.]+)""")
 _RUNS_COROUTINES = re.compile(r"mark\.asyncio|asyncio.mode|anyio|trio|tornado|twisted|aiohttp|pytest_pyfunc_call")
 _SCRIPT = re.compile(r"tox\.(ini|toml)|pyproject\.toml|(tests?/)?(manage|run_?tests|noxfile)\.py")
+_BASES = re.compile(r"^class \w+\(([^()]*,[^()]*)\)", re.MULTILINE)
+_PLAIN_CLASS = re.compile(r"^class (Test\w+)(?:\((?:object)?\))?:", re.MULTILINE)
+_QT = re.compile(r"^(from|import) (qtpy|PyQt\d|PySide\d)|\bqtbot\b", re.MULTILINE)
 _ESCAPE_CODE = re.compile(r"\\(x1[bB]|033|u001[bB])\[")
 # One failure must not hide the other tests, and their order must not change. Tracebacks are slow, and go unread.
 _OPTIONS = ("--continue-on-collection-errors", "--maxfail=0", "--tb=no", "-p", "no:randomly")
@@ -27,6 +30,8 @@ def runner_for(files: Files, tests: Sequence[str], more: Sequence[str]) -> tuple
         options.append("-n0")  # What xdist's workers run could not be watched.
     if any(option.startswith("--cov") for option in own):
         options.append("--no-cov")  # It is slow, and may demand a share of lines.
+    options += (f"--deselect={name}::" for name in _mixins(files, tests))
+    options += (word for name in _loaded_twice(files) for word in ("-p", f"no:{name}"))
     folders = [*listed(settings.get("python_paths")), *_with_plain_imports(files, tests)]
     if folders and "pythonpath" not in settings:
         options += ["-o", f"pythonpath={shlex.join(folders)}"]
@@ -39,6 +44,8 @@ def runner_for(files: Files, tests: Sequence[str], more: Sequence[str]) -> tuple
         plugins.append("pytest-django")
     if any(_ESCAPE_CODE.search(files[path]) for path in tests):
         variables.append("TERM=xterm")  # A sandbox's terminal is dumb, and libraries then write no colours.
+    if any(_QT.search(files[path]) for path in tests):
+        variables.append("QT_QPA_PLATFORM=offscreen")
     return " ".join([*variables, shlex.join(["python", "-m", "pytest", *options])]), tuple(plugins)
 
 
@@ -64,6 +71,27 @@ def _with_plain_imports(files: Files, tests: Iterable[str]) -> list[str]:
     tops = {*own_modules(files), *sys.stdlib_module_names}
     folders = {posixpath.dirname(path) for path in tests if imported_neighbours(files, path) - tops}
     return sorted(folder for folder in folders if f"{folder}/__init__.py" in files)
+
+
+def _mixins(files: Files, tests: Sequence[str]) -> Iterator[str]:
+    """Classes whose tests are meant to run only in the `TestCase`s that derive from them. pytest would run them too."""
+    derived = (bases for path in tests for bases in _BASES.findall(files[path]) if "TestCase" in bases)
+    mixed_in = {name for bases in derived for name in re.findall(r"\w+", bases)}
+    plain = mixed_in.intersection(name for path in tests for name in _PLAIN_CLASS.findall(files[path]))
+    for path in tests:
+        if "self.assert" in files[path] or "TestCase" in files[path]:
+            defined_or_imported = re.findall(r"(?m)(?:^class |^from .* import .*?)\b(Test\w+)", files[path])
+            yield from (f"{path}::{name}" for name in sorted(plain.intersection(defined_or_imported)))
+
+
+def _loaded_twice(files: Files) -> list[str]:
+    """The project's own plug-ins that a `conftest.py` loads too. pytest refuses the second time, under another name."""
+    conftests = (text for path, text in files.items() if posixpath.basename(path) == "conftest.py")
+    lists = (found for text in conftests for found in re.findall(r"(?m)^pytest_plugins\b([^\])]*)", text))
+    modules = {module for found in lists for module in re.findall(r"""["']([\w.]+)["']""", found)}
+    declared = (files.get(path, "").partition("pytest11")[2] for path in ("pyproject.toml", "setup.cfg", "setup.py"))
+    entries = (entry for text in declared for entry in re.findall(r"""([\w.-]+)["']? *= *["']?([\w.]+)""", text))
+    return [name for name, module in entries if module in modules and name != module]
 
 
 def _has_bare_coroutines(files: Files, tests: Iterable[str]) -> bool:

@@ -75,7 +75,7 @@ def find_suite(files: Files) -> Suite:
 
 def _unusual(python: Files, counts: dict[str, int]) -> list[str]:
     """Files that pytest collects only when they are named, such as `tests.py`."""
-    named = (path for path in python if is_test(path) or posixpath.basename(path).startswith("test"))
+    named = (path for path in python if is_test(path) or re.search(r"(^|/)test[^/]*$|[a-z]_?[tT]ests?\.py$", path))
     return [path for path in named if counts[path] and not ASIDE.search(path)]
 
 

@@ -84,11 +84,15 @@ async def collect_probe(sandbox: Sandbox) -> Notes:
 
 
 class Trials:
-    """The runs of one install. A test that was too slow for one is left out of the next, so that they compare."""
+    """The runs of one install. A test that one had no time for is left out of the next, and keeps its last outcome.
+
+    So they compare, even where a step makes the tests slower by making more of them run.
+    """
 
     def __init__(self, goal: Goal, config: InstallConfig) -> None:
         self._goal, self._config = goal, config
         self.pace = Pace()
+        self._outcomes: dict[str, str] = {}
         self.imported: set[str] = set()  # The files that any run loaded.
 
     async def run(self, sandbox: Sandbox) -> Report:
@@ -108,6 +112,8 @@ class Trials:
         )
         slow = set(self.pace.left_out)
         outcomes = {test: outcome for test, outcome in notes.outcomes.items() if test not in slow}
+        outcomes |= {test: self._outcomes[test] for test in slow & self._outcomes.keys() if outcomes}
+        self._outcomes |= outcomes
         skips = [reason for reason in notes.skips if "the run has no time left" not in reason]
         return report_of(self._goal, dataclasses.replace(notes, outcomes=outcomes, skips=skips), output)
 
@@ -125,6 +131,7 @@ def report_of(goal: Goal, notes: Notes, output: str) -> Report:
     errors = [error for error in notes.errors if notes.outcomes.get(error[0]) == "failed"]
     if not errors and not counts["passed"] and not counts["skipped"]:
         counts["failed"] = max(counts["failed"], weight(goal, ""))
+    if not errors and counts["failed"]:
         errors = [_from_output(output)]
     problems = Counter[str]()
     for test, text, suspect in errors:
@@ -141,8 +148,8 @@ def report_of(goal: Goal, notes: Notes, output: str) -> Report:
 
 
 def _from_output(output: str) -> tuple[str, str, str]:
-    """For an error that came before any test, as in the options or in `conftest.py`."""
-    lines = [one or other for one, other in _LAST_ERROR.findall(output)]
+    """For an error that is no test's, as in the options or in `conftest.py`."""
+    lines = re.findall(r"(?m)^ERROR: (.*config option.*)", output) or list(map("".join, _LAST_ERROR.findall(output)))
     text = lines[-1] if lines else (output.strip().splitlines() or ["pytest printed nothing"])[-1]
     if re.search(r"No module named '\w+'|^unrecognized|config option", text):
         return "", text, ""

@@ -128,9 +128,8 @@ class Verification:
                 return f"tests do not run, since their dependency {name} is not installed"
         return ""
 
-    async def _is_nowhere(self, module: str) -> bool:
-        name = names.package_of(module)
-        return bool(name and _NO_SUCH_PACKAGE.search(await self._obstacle(["--dry-run", "--no-deps", name])))
+    async def _is_nowhere(self, name: str) -> bool:
+        return bool(_NO_SUCH_PACKAGE.search(await self._obstacle(["--dry-run", "--no-deps", name])))
 
     async def _obstacle(self, words: Sequence[str]) -> str:
         async with closing(await self.open()) as sandbox:

@@ -40,6 +40,7 @@ _NO_SETTINGS = {
 
 FIXED = {
     "USER": "agent",
+    "SHELL": "/bin/bash",
     "TERM": "dumb",
     "TZ": "UTC",
     "LANG": "C.UTF-8",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from tfrl.sandbox.interpreter import FIXED
 from tfrl.sandbox.protocol import SandboxError
 from tfrl.sandbox.warden import kernel
 
@@ -38,6 +39,16 @@ class Isolation(Protocol):
         ...
 
 
+def _own_tables() -> dict[str, str]:
+    """Files of /etc that know only the sandbox and its user."""
+    user, uid, gid = FIXED["USER"], os.getuid(), os.getgid()
+    return {
+        "hosts": "127.0.0.1 localhost sandbox",
+        "passwd": f"{user}:x:{uid}:{gid}::/tmp:/bin/bash",
+        "group": f"{user}:x:{gid}:",
+    }
+
+
 class Bubblewrap:
     """New namespaces, in which the warden is the first process: nothing inside can kill it, or survive it."""
 
@@ -51,8 +62,9 @@ class Bubblewrap:
         wrapper = [os.path.abspath(program), "--unshare-all", "--as-pid-1", "--die-with-parent", "--cap-drop", "ALL"]
         wrapper += ["--share-net"] if online else []
         wrapper += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev"]
-        Path(hosts := os.path.join(folder, "hosts")).write_text("127.0.0.1 localhost sandbox\n")
-        wrapper += ["--ro-bind", hosts, "/etc/hosts"]
+        for name, line in _own_tables().items():
+            Path(table := os.path.join(folder, name)).write_text(f"{line}\n")
+            wrapper += ["--ro-bind", table, f"/etc/{name}"]
         for name, inside in zip(FOLDERS, writable, strict=True):
             wrapper += ["--bind", os.path.join(folder, name), inside]
         # An interpreter may lie under /tmp. A mount pins the way to it, which a command could otherwise redirect.

@@ -1,12 +1,14 @@
 """A pytest plug-in that keeps one test from holding up the rest. It runs on Python 3.6 too.
 
-It stops a test that takes too long, and skips those for which the run has no time left.
+It stops a test that takes too long or asks for a server that others have waited for,
+and skips those for which the run has no time left.
 """
 
 import contextlib
 import json
 import os
 import signal
+import sys
 import threading
 from os import pread, times  # Tests replace `open`, and the clocks of `time`.
 from typing import Any
@@ -16,6 +18,7 @@ import pytest
 _FOLDER, _ROOT, _PID = os.path.dirname(os.path.abspath(__file__)), os.getcwd(), os.getpid()
 _BEFORE_HASTE = 2  # Once so many tests have waited in vain, the next that waits gets a tenth of the time.
 _ALARMS = 5  # A test that catches so many is not to be stopped.
+_IN_VAIN, _WAIT_SECONDS = 3, 0.3  # A server is given up once so many tests have waited so long for it.
 _IMPORTS = 3  # How many times longer a file may take to load.
 
 with open(os.path.join(_FOLDER, "patience.json")) as _file:
@@ -114,7 +117,37 @@ class _Deadline:
             pytest.skip("the run has no time left")
 
 
+class _Servers:
+    """Clients try again after a pause, so hundreds of tests may each wait a little for the same missing server."""
+
+    def __init__(self) -> None:
+        self._waits: "dict[str, int]" = {}
+        self._asked: "set[str]" = set()
+        self._test, self._listens = "", False
+
+    def pytest_runtest_setup(self, item: Any) -> None:
+        self._test, self._asked = _name(item), set()
+
+    def pytest_exception_interact(self, call: Any) -> None:
+        waited = call.when != "collect" and call.stop - call.start > _WAIT_SECONDS
+        if waited and sys.modules["tfrl_probe"].is_unanswered(call.excinfo.value):
+            self._waits.update({server: self._waits.get(server, 0) + 1 for server in self._asked})
+            if not self._listens:
+                self._listens = True
+                sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, given: Any) -> None:
+        if event in ("socket.connect", "socket.getaddrinfo") and os.getpid() == _PID:
+            server = repr(given[1] if event == "socket.connect" else given[:2])
+            self._asked.add(server)
+            if self._waits.get(server, 0) >= _IN_VAIN:
+                _stuck.extend({self._test}.difference(_stuck))
+                raise TookTooLong("the test's server does not answer")
+
+
 def pytest_configure(config: Any) -> None:
+    if hasattr(sys, "addaudithook") and "tfrl_probe" in sys.modules:
+        config.pluginmanager.register(_Servers())
     config.pluginmanager.register(_Deadline())
     threading._shutdown = lambda: None  # type: ignore[attr-defined]  # Nor does a thread that a test left running.
 

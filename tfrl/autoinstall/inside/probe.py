@@ -5,6 +5,7 @@ It serves to diagnose. Which tests pass is for the recorder to say.
 
 import ast
 import atexit
+import errno
 import functools
 import glob
 import json
@@ -15,14 +16,20 @@ import sys
 from typing import Any
 
 _PID, _ROOT = os.getpid(), os.getcwd()
+_LONGEST_CHAIN, _UNREACHED = 20, (errno.ECONNREFUSED, errno.ENETUNREACH)
 _outcomes: "dict[str, str]" = {}
 _errors: "list[tuple[str, str, str]]" = []  # The test, what was raised, and the module that may be to blame.
 _skips: "list[str]" = []
+_collected: "list[str]" = []
 
 
 def pytest_collectreport(report: Any) -> None:
     if not report.passed:
         _note(report)
+
+
+def pytest_collection_finish(session: Any) -> None:
+    _collected.extend(item.nodeid for item in session.items)
 
 
 def pytest_runtest_logreport(report: Any) -> None:
@@ -38,9 +45,19 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
         _errors.append((report.nodeid, "fixture {!r} not found".format(getattr(error, "argname", "")), ""))
     elif error is not None:
         text = "{}: {}".format(type(error).__name__, (str(error).strip().splitlines() or [""])[0])
+        text = f"{text[:120]} (no server answers)" if is_unanswered(error) else text
         lacking = _caught_import(error)
         text = f"{text[:120]} (No module named {lacking!r})" if lacking else text
         _errors.append((report.nodeid, text[:500], "" if lacking else _suspect(error)))
+
+
+def is_unanswered(error: Any) -> bool:
+    """Whether it arose from a host or a port that cannot be reached. Clients wrap that in errors of their own."""
+    for _ in range(_LONGEST_CHAIN):
+        if isinstance(error, OSError) and (type(error).__name__ == "gaierror" or error.errno in _UNREACHED):
+            return True
+        error = None if error is None else _cause(error)
+    return False
 
 
 def _caught_import(error: BaseException) -> str:
@@ -134,8 +151,9 @@ def _write() -> None:
     if os.getpid() != _PID:
         return
     with open(os.path.join(_ROOT, ".tfrl-probe.json"), "w") as file:
+        outcomes = {**dict.fromkeys(_collected, "failed"), **_outcomes}  # pytest may stop before a test's turn.
         json.dump(
-            {"outcomes": _outcomes, "errors": _errors, "skips": _skips, "files": _files(), "owners": _owners()}, file
+            {"outcomes": outcomes, "errors": _errors, "skips": _skips, "files": _files(), "owners": _owners()}, file
         )
 
 

@@ -48,7 +48,7 @@ class Recorder:
         equality.guard_unittest()
         equality.record.trusting = bool(self._request["trusting"])
         loader: Any = SourceFileLoader
-        loader.source_to_code = lambda _, source, path, **options: self.compile(source, path, "exec")
+        loader.source_to_code = lambda _, data, path, *more, **options: self.compile(data, path, "exec")
         threading._shutdown = lambda: None  # type: ignore[attr-defined]  # A thread left running holds up no verdict.
         self.integrity = Integrity()
         self.integrity.add(equality.__name__, equality, "runner")
