@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from tests import projects
 from tests.projects import FLAT, SHOP, TESTS
 from tfrl.autoinstall import audit
+from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.goal import dates_for, read_goal
 from tfrl.autoinstall.rules import next_move
 from tfrl.autoinstall.trial import Report
 from tfrl.episode import Call
+from tfrl.run.autoinstall import AutoinstallConfig
 
 MARKERS = {"python_version": "3.11", "python_full_version": "3.11.9"}
 
@@ -114,6 +116,13 @@ def test_the_packages_of_the_projects_day_are_tried_before_older_runners():
     asked = [call.args["packages"].split()[0] for call, _ in history[1:]]
     assert asked == ["--exclude-newer=2024-05-01", "--exclude-newer=2023-01-31"] and call.tool == "undo"
     assert next_move(goal, [*history, (call, "Undid 2.")]).call.tool == "submit"
+
+
+@pytest.mark.slowest
+def test_packages_of_an_earlier_day_replace_the_newer_ones_of_the_index(install):
+    test = "import packaging\n\ndef test_old():\n    assert int(packaging.__version__.partition('.')[0]) < 26\n"
+    record = install({"test_it.py": test}, config=AutoinstallConfig(install=InstallConfig(repeats=2)))
+    assert record["status"] == "ready" and "--exclude-newer" in record["steps"][-1]
 
 
 def test_a_namespace_that_other_packages_declare_too_is_no_copy():

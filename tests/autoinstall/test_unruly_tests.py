@@ -95,7 +95,7 @@ def test_a_project_s_own_wildcard_fails_no_test(install):
 
 
 def test_mixins_are_not_run_and_a_client_without_its_server_is_excused(install):
-    tests = """import socket, unittest
+    tests = """import socket, sys, unittest
 
 class TestBase:
     def test_it(self):
@@ -111,10 +111,14 @@ def test_client():
             client.connect(closed.getsockname())
         except ConnectionError:
             raise RuntimeError("Sorry")
+
+def test_swallows():
+    sys.audit("socket.getaddrinfo", "shop.invalid", 80, 0, 0, 0)
+    assert False
 """
     record = install({"test_a.py": tests})
     assert (record["status"], record["passed"]) == ("ready", ["test_a.py::TestOne::test_it"])
-    assert record["failed"] == ["test_a.py::test_client"] and len(record["actions"]) <= 2
+    assert len(record["failed"]) == 2 and len(record["actions"]) <= 2
 
 
 def test_a_run_that_pytest_gives_up_has_its_cause(install):

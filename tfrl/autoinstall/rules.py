@@ -276,8 +276,8 @@ def _as_it_was(goal: Goal, state: State, report: Report, errors: Sequence[str]) 
     if not errors or report.failed <= _WORTH_A_GUESS * report.passed:
         return
     wanted = dict.fromkeys(["pytest", *(_EDITABLE if state.has_project else ()), *state.asked()])
-    for date in goal.dates:
-        yield (_AS_OF + date, "--upgrade", *wanted), "The packages may be too new, so take those of an earlier day."
+    for date in goal.dates:  # With `--upgrade`, uv keeps a version that is newer than the date.
+        yield (_AS_OF + date, "--reinstall", *wanted), "The packages may be too new, so take those of an earlier day."
 
 
 def _older(goal: Goal, state: State, report: Report, errors: Sequence[str]) -> Iterator[tuple[Words, str]]:

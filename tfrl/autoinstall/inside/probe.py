@@ -21,6 +21,7 @@ _outcomes: "dict[str, str]" = {}
 _errors: "list[tuple[str, str, str]]" = []  # The test, what was raised, and the module that may be to blame.
 _skips: "list[str]" = []
 _collected: "list[str]" = []
+_hosts: "list[str]" = []  # Other machines that the running test asked for. It may swallow the error.
 
 
 def pytest_collectreport(report: Any) -> None:
@@ -30,6 +31,10 @@ def pytest_collectreport(report: Any) -> None:
 
 def pytest_collection_finish(session: Any) -> None:
     _collected.extend(item.nodeid for item in session.items)
+
+
+def pytest_runtest_logstart() -> None:
+    _hosts.clear()
 
 
 def pytest_runtest_logreport(report: Any) -> None:
@@ -45,10 +50,15 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
         _errors.append((report.nodeid, "fixture {!r} not found".format(getattr(error, "argname", "")), ""))
     elif error is not None:
         text = "{}: {}".format(type(error).__name__, (str(error).strip().splitlines() or [""])[0])
-        text = f"{text[:120]} (no server answers)" if is_unanswered(error) else text
+        text = f"{text[:120]} (no server answers)" if _hosts or is_unanswered(error) else text
         lacking = _caught_import(error)
         text = f"{text[:120]} (No module named {lacking!r})" if lacking else text
         _errors.append((report.nodeid, text[:500], "" if lacking else _suspect(error)))
+
+
+def _hear(event: str, given: Any) -> None:
+    if event == "socket.getaddrinfo" and re.search(r"\.[a-z]", str(given[0])):
+        _hosts.append(given[0])
 
 
 def is_unanswered(error: Any) -> bool:
@@ -158,3 +168,5 @@ def _write() -> None:
 
 
 atexit.register(_write)
+if hasattr(sys, "addaudithook"):
+    sys.addaudithook(_hear)
