@@ -11,6 +11,7 @@ from tfrl.autoinstall.record import Record
 from tfrl.autoinstall.tally import tally
 from tfrl.episode import CaseResult
 from tfrl.run.synth import SynthConfig, synth
+from tfrl.sandbox.choose import try_backends
 from tfrl.tasks.files import read_tasks
 
 RENAMED = """import os, pytest
@@ -47,6 +48,13 @@ def test_cannot_be_stopped():
 def test_refused():
     raise ConnectionRefusedError(111, "Connection refused")
 """
+
+
+@pytest.fixture
+def bubblewrap():
+    """Landlock has no sockets, and no users of its own."""
+    if cause := try_backends()["bubblewrap"]:
+        pytest.skip(cause)
 
 
 def hurried(wheel_folder, **settings):
@@ -94,7 +102,7 @@ def test_a_project_s_own_wildcard_fails_no_test(install):
     assert (len(record["passed"]), record["failed"]) == (3, [])
 
 
-def test_mixins_are_not_run_and_a_client_without_its_server_is_excused(install):
+def test_under_bubblewrap_no_mixin_runs_and_a_client_without_a_server_is_excused(install, bubblewrap):
     tests = """import socket, sys, unittest
 
 class TestBase:
@@ -128,11 +136,11 @@ def test_a_run_that_pytest_gives_up_has_its_cause(install):
     assert record["status"] == "discarded" and record["reason"].endswith("bad setting")
 
 
-def test_tests_may_look_up_their_user_and_call_the_import_machinery_by_keyword(install):
-    tests = """import importlib.machinery, os, platform, pwd
+def test_under_bubblewrap_tests_may_look_up_their_user_and_call_a_loader_by_keyword(install, bubblewrap):
+    tests = """import importlib.machinery, os, pwd
 
 def test_user():
-    assert platform.node() != "sandbox" or pwd.getpwuid(os.getuid()).pw_name == os.environ["USER"]
+    assert pwd.getpwuid(os.getuid()).pw_name == os.environ["USER"]
 
 def test_loader():
     assert importlib.machinery.SourceFileLoader("a", "a.py").source_to_code(data=b"1", path="a.py")
@@ -140,7 +148,7 @@ def test_loader():
     assert len(install({"test_a.py": tests})["passed"]) == 2
 
 
-def test_a_server_that_several_tests_have_waited_for_is_given_up(install):
+def test_under_bubblewrap_a_server_that_several_tests_have_waited_for_is_given_up(install, bubblewrap):
     tests = """import socket, time, pytest
 
 CLOSED = socket.socket()
