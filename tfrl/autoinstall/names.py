@@ -18,6 +18,7 @@ _PACKAGES = {
     "dateutil": "python-dateutil",
     "dns": "dnspython",
     "dotenv": "python-dotenv",
+    "factory": "factory-boy",
     "git": "gitpython",
     "google": "protobuf",
     "grpc": "grpcio",
