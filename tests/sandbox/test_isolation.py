@@ -71,6 +71,13 @@ def test_host_files_and_other_sandboxes_are_out_of_reach(backend, open_box, tmp_
     assert other.files() == {"theirs.txt": b"private"}
 
 
+def test_a_thread_that_sets_its_scheduler_by_its_id_gets_no_error_and_no_effect(box):
+    code = "import os; os.sched_setscheduler(os.getpid(), os.SCHED_BATCH, os.sched_param(0))"
+    assert box.bash(f"python -Sc '{code}; print(os.sched_getscheduler(0))'").output == b"%d\n" % os.sched_getscheduler(
+        0
+    )
+
+
 def test_another_process_cannot_be_read_signalled_or_limited(box):
     with subprocess.Popen([shutil.which("cat")], stdin=subprocess.PIPE, env={"TOKEN": "private"}) as decoy:
         assert b"private" not in box.bash(f"cat /proc/{decoy.pid}/environ").output

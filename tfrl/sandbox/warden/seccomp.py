@@ -60,7 +60,8 @@ _ALWAYS: list[Rule] = [
     ("prlimit64", _DENY, (1, _ALL, RLIMIT_LOCKS)),
     # A process may tune itself, and no other.
     ("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler", _ALLOW, (0, _ALL, 0)),
-    ("prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler ioprio_set", _DENY, None),
+    ("prlimit64 sched_setaffinity sched_setattr ioprio_set", _DENY, None),
+    ("sched_setparam sched_setscheduler", _PRETEND, None),  # ZeroMQ aborts if its threads may not call them.
     ("setpriority", _DENY, (0, _ALL, 2)),  # PRIO_USER
     ("setpriority", _ALLOW, (1, _ALL, 0)),
     ("setpriority", _DENY, None),
