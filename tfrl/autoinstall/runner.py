@@ -38,10 +38,11 @@ def runner_for(files: Files, tests: Sequence[str], more: Sequence[str]) -> tuple
     if "asyncio_mode" not in settings and _has_bare_coroutines(files, tests):
         options += ["-o", "asyncio_mode=auto"]
         plugins.append("pytest-asyncio")
-    if "DJANGO_SETTINGS_MODULE" not in settings and (module := _django_settings(files)):
-        variables.append(f"DJANGO_SETTINGS_MODULE={module}")
-    if variables or "DJANGO_SETTINGS_MODULE" in settings:
+    if "DJANGO_SETTINGS_MODULE" in settings:
         plugins.append("pytest-django")
+    elif module := _django_settings(files):
+        plugins.append("pytest-django")
+        variables.append(f"DJANGO_SETTINGS_MODULE={module}")
     if any(_ESCAPE_CODE.search(files[path]) for path in tests):
         variables.append("TERM=xterm")  # A sandbox's terminal is dumb, and libraries then write no colours.
     if any(_QT.search(files[path]) for path in tests):

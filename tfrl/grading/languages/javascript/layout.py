@@ -33,7 +33,7 @@ def is_product(path: str) -> bool:
 
 
 def is_test(path: str) -> bool:
-    return bool(_SCRIPT.search(path) and _TEST.search(path))
+    return is_source(path) and bool(_TEST.search(path))
 
 
 def steers_tests(path: str) -> bool:
@@ -46,7 +46,7 @@ def is_aside(path: str) -> bool:
 
 
 def is_code(path: str) -> bool:
-    return bool(_SCRIPT.search(path)) and not steers_tests(path) and not is_aside(path)
+    return is_source(path) and not steers_tests(path) and not is_aside(path)
 
 
 def manifest(files: Files, path: str = MANIFEST) -> dict[str, Any]:
