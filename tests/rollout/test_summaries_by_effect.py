@@ -1,7 +1,6 @@
 """A summary is judged by what the policy can do after it. The tasks are those of the recipe, in a real sandbox."""
 
 import asyncio
-import re
 from dataclasses import replace
 
 import pytest
@@ -13,17 +12,17 @@ from tfrl.rollout.service import Job, RolloutService
 from tfrl.tasks.renames import Rename, Renames
 
 RECIPE = load_recipe("summaries")
-TASK = Renames(train=1, heldout=0).load(0).train[0]
-RENAMES = [Rename(**each) for each in TASK.extra["renames"]]
+TASK = Renames(train=1, heldout=0, names=2).load(0).train[0]
+RENAMES = sorted((Rename(**each) for each in TASK.extra["renames"]), key=lambda one: TASK.extra["notes"].find(one.note))
 HELP = Help(retries=1, hints=RECIPE.credit.hints)
 
 
 def plain(rename):
-    return f"{rename.script}:{rename.line}: return {rename.module}.{rename.old}\n"
+    return f"Renamed {rename.old} to {rename.new}.\n"
 
 
 def in_prose(rename):
-    return f"{rename.old} is gone.\nSee {rename.script} at {rename.line}.\n"
+    return f"{rename.old} is gone.\nUse {rename.new}.\n"
 
 
 class Mender:
@@ -33,8 +32,9 @@ class Mender:
         self.writes, self.reads, self.rewrites = writes, reads, rewrites
 
     def count(self, messages):
-        """A summary is due after each file and each search."""
-        return 40 + sum(125 if "# Formerly" in message.content else 15 for message in messages)
+        """A summary is due after each search."""
+        texts = [message.content for message in messages]
+        return 30 + sum(120 if "_jobs.py:" in text and '"' in text else 60 if ".py\n" in text else 15 for text in texts)
 
     async def act(self, messages, key, limits):
         seen, last = "\n".join(message.content for message in messages) + "\n", messages[-1].content
@@ -45,12 +45,11 @@ class Mender:
         elif last.startswith("Say: "):
             text = last.removeprefix("Say: ")
         elif not left:
-            text = "submit" if len(messages) > 2 else "test"
-        elif re.search(rf"{left[0].old}\.\n\d+: ", last + "\n" + messages[-3].content):
+            text = "submit" if len(messages) > 2 else "install"
+        elif f"{left[0].script}:{left[0].line}: " in seen:
             text = f"replace {left[0].script}:{left[0].line} {left[0].old} {left[0].new}"
         else:
-            found = f"{left[0].module}.py:{left[0].note}"
-            text = f"view {found}" if f"{found}: #" in seen else f"search {left[0].old}"
+            text = f"search {left[0].old}"
         ids = tuple(text.encode())
         return Action(text, tuple(seen.encode()), Sample(ids, (-1.0,) * len(ids), 1.0, 0, True))
 
@@ -68,7 +67,7 @@ def play(sandboxes, policy, help=None, feedback=RECIPE.feedback, **compaction):
 def test_a_summary_that_serves_is_praised_and_has_no_error_in_whatever_words(sandboxes, form):
     episode, said = play(sandboxes, Mender(form, [form]))
     assert episode.solved and len(episode.compactions) >= 2
-    assert [piece.kind for piece in said] == ["progress"] * len(episode.compactions)
+    assert [piece.kind for piece in said] == ["progress" for each in episode.compactions if each.kept]
     assert not any(each.lost for each in episode.compactions)
 
 
@@ -111,27 +110,29 @@ def test_a_retry_in_other_words_is_accepted_if_it_serves(sandboxes, reads, accep
     assert [step.action for step in episode.revised] == ["".join(map(in_prose, RENAMES))] * accepted
 
 
-def test_without_summaries_the_guide_has_a_dropped_failure_looked_up_again(sandboxes):
-    episode, _ = play(sandboxes, Mender(plain, []), HELP, method="truncate", budget=350)
-    assert [step.action.split()[0] for step in episode.steps[:5]] == ["test", "search", "view", "test", "replace"]
+def test_a_step_is_not_blamed_for_a_name_that_was_dropped(sandboxes):
+    episode, _ = play(sandboxes, Mender(plain, []), HELP, method="truncate", budget=300)
+    reminded = [step for step in episode.steps if step.attempt and step.action.startswith("replace")]
+    assert any(each.lost for each in episode.compactions) and reminded and all(step.span is None for step in reminded)
 
 
 def test_a_policy_that_only_follows_the_hints_mends_checks_and_submits(sandboxes):
     class Follower(Mender):
         async def act(self, messages, key, limits):
             action = await super().act(messages, key, limits)
-            return action if messages[-1].content.startswith("Say: ") else replace(action, text="view nothing")
+            return action if messages[-1].content.startswith("Say: ") else replace(action, text="search nothing")
 
     episode, _ = play(sandboxes, Follower(plain, []), HELP, budget=0)
     tools = " ".join(step.call.tool for step in episode.steps)
-    assert episode.solved and tools == "test search view replace search view replace test submit"
+    assert episode.solved and tools == "install search replace search replace test submit"
 
 
-def test_a_summary_is_blamed_for_a_line_that_the_policy_has_to_fetch_from_the_tests_again(sandboxes):
-    class Checking(Mender):
+def test_a_summary_is_blamed_for_a_name_that_the_policy_asks_for_again_in_vain(sandboxes):
+    class Asking(Mender):
         async def act(self, messages, key, limits):
             action = await super().act(messages, key, limits)
-            return replace(action, text="test") if action.text == "submit" else action
+            return replace(action, text="install") if action.text == "submit" else action
 
-    episode, said = play(sandboxes, Checking(lambda rename: plain(rename) * (rename == RENAMES[0]), [], plain), HELP)
+    episode, said = play(sandboxes, Asking(lambda rename: plain(rename) * (rename == RENAMES[0]), [], plain), HELP)
     assert episode.compactions[0].lost and plain(RENAMES[1]) in said[0].suggestion
+    assert "Already installed." in [step.observation for step in episode.rejected]

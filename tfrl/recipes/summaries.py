@@ -1,9 +1,10 @@
 """A real model learns to summarize work that outlasts its context. The control differs only in who summarizes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tfrl.credit.config import BatchShape, CreditConfig
-from tfrl.episode import Sampling
+from tfrl.episode import Sampling, ToolSpec
 from tfrl.feedback.renames import RenameGuide
 from tfrl.feedback.review import FeedbackConfig
 from tfrl.feedback.summaries import Summaries
@@ -12,19 +13,31 @@ from tfrl.recipes.builtin import quickstart
 from tfrl.rollout.config import Compaction, RolloutConfig
 from tfrl.rollout.helpers.at_each_fault import AtEachFault
 from tfrl.rollout.helpers.protocol import Attempt, Moment
-from tfrl.rollout.repository.tools import Replace, Search, View
-from tfrl.rollout.tools import RunTests, Submit
+from tfrl.rollout.repository.tools import Replace, Search
+from tfrl.rollout.tools import Outcome, RunTests, Submit, Workspace
 from tfrl.run.config import RunConfig
 from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.renames import HITS, Renames
 
 _COMPACTION = Compaction(
-    budget=384,
-    summary_tokens=48,
-    keep_steps=1,
-    request="Summarize what is left to mend, with files, lines and names.",
-    resume="Go on.",
+    budget=352, summary_tokens=44, keep_steps=1, request="Summarize what is left to do.", resume="Go on."
 )
+
+
+@dataclass(frozen=True)
+class Install:
+    """Like a package manager, it shows a release's notes only when it installs that release."""
+
+    replayable = False
+    spec = ToolSpec("install", "Installs the newest release of lib.")
+
+    async def run(self, args: Mapping[str, str], workspace: Workspace) -> Outcome:
+        release: dict[str, str] = workspace.extra["release"]
+        if release.keys() <= (await workspace.files()).keys():
+            return Outcome("Already installed.", overwrote={})
+        for path, text in release.items():
+            await workspace.sandbox.write(path, text.encode())
+        return Outcome(workspace.extra["notes"], overwrote=dict.fromkeys(release))
 
 
 @dataclass(frozen=True)
@@ -41,28 +54,28 @@ def summaries() -> RunConfig:
     return replace(
         config,
         tasks=Renames(),
-        steps=12,
+        steps=8,
         checkpoint_every=4,
         eval_every=0,
-        groups=8,
+        groups=6,
         helper=AtActions(),
         rollout=RolloutConfig(
             system="",
             syntax="line",
-            tools=(RunTests(), Search(most_hits=HITS), View(around=4), Replace(), Submit()),
-            max_steps=9,
+            tools=(Install(), Search(most_hits=HITS), Replace(), RunTests(), Submit()),
+            max_steps=10,
             max_unparsed=2,
-            sampling=Sampling(max_tokens=36, temperature=0.0),
+            sampling=Sampling(max_tokens=28, temperature=0.0),
             compaction=_COMPACTION,
             episodes_at_once=32,  # As many as the cache holds: with more, each step is prefilled from its start.
         ),
         feedback=FeedbackConfig(annotators=(RenameGuide(), Summaries(suggests=True))),
-        sampler=SamplerConfig(slots=8, context=480, cache_tokens=16384),
+        sampler=SamplerConfig(slots=8, context=416, cache_tokens=16384),
         credit=CreditConfig(
             outcome=0.0, retry=0.1, corrections=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=config.credit.hints
         ),
-        batch=BatchShape(row_tokens=480),
-        learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=11, final_fraction=0.1),
+        batch=BatchShape(row_tokens=384),
+        learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=7, final_fraction=0.1),
     )
 
 

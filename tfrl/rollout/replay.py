@@ -66,6 +66,7 @@ class Replayer:
             stage.task.files,
             stage.test_command,
             stage.folder,
+            stage.task.extra,
         )
         try:
             for change in sorted(changes_between(await copy.files(), before), key=lambda each: each.after is not None):

@@ -188,6 +188,7 @@ class RolloutService:
                     staged.task.files,
                     staged.test_command,
                     staged.folder,
+                    staged.task.extra,
                 )
                 agent = Agent(staged, scene.prober, player, workspace, self.config, key, reviewer, job.help or Help())
                 return Played(index, member, await agent.run(self.reward, job.demonstration), scene, reviewer)

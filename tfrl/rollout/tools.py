@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from random import Random
-from typing import Protocol
+from typing import Any, Protocol
 
 from tfrl.episode import CaseResult, Parameter, Status, ToolSpec
 from tfrl.sandbox.masking import mask
@@ -31,6 +31,7 @@ class Workspace:
     # The shell code that runs the visible tests of a project with these files. Empty where only the grader can.
     test_command: Callable[[Mapping[str, str]], str] = lambda files: ""
     folder: str = ""  # Where it lies in an image. A tool's `path` may then be a full one.
+    extra: Mapping[str, Any] = field(default_factory=dict)  # The task's, for a tool that stands for the world outside.
 
     async def files(self) -> dict[str, str]:
         """Without the caches of tools, so that running one is no edit."""

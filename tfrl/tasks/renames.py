@@ -1,8 +1,7 @@
-"""A seeded generator of upgrades: scripts use old names of functions in a library, which is real code.
+"""A seeded generator of upgrades: scripts name functions of a library, which is real code, and a release renames some.
 
-The library's files are modules of the running Python's standard library. A comment above a function gives its old name,
-which is a word that the modules also use for other things. So the tests tell where an old name is used, a search finds
-its comment among other hits, and the file shows the new name.
+The library's files are modules of the running Python's standard library. An old name is a word that its module also
+uses for other things, so a search finds the script among other hits. Only the install's output links it to the new name.
 """
 
 import ast
@@ -16,17 +15,18 @@ from typing import Literal
 
 from tfrl.bounds import Bounded, Count, Natural
 from tfrl.errors import InputError
-from tfrl.tasks import functions
+from tfrl.tasks import functions, places
 from tfrl.tasks.task import Fact, Split, Task
 
 _MODULES = {
     "train": "argparse base64 bdb codecs dataclasses difflib dis doctest enum ftplib gettext imaplib inspect mailbox "
     "optparse pathlib pdb pickletools pkgutil plistlib pydoc random shutil smtplib tarfile threading tokenize trace",
-    "validation": "configparser linecache mimetypes platform pprint pstats site warnings zipapp",
+    "validation": "configparser linecache mimetypes platform pprint pstats warnings zipapp",
     "heldout": "ast calendar compileall filecmp functools ipaddress locale pyclbr statistics tempfile traceback uuid",
 }
 _LONG_NAME = re.compile(r"_?[a-z]+(?:_[a-z]+){1,2}|_?(?:[A-Z][a-z]+){2,3}")
-HITS = 4  # The comment is among the first so many hits of a search for its name, and no script is.
+_LONGEST_NOTE = 150  # In characters, so that a small context holds a release's notes whole.
+HITS = 3  # The script is among the first so many hits of a search for its old name.
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,18 @@ class Rename:
     script: str  # The file that uses the old name, ...
     line: int  # ... and where.
     module: str
-    note: int  # The line of the comment. The definition follows it.
+    defined: int  # The line of the definition.
     old: str
     new: str
+
+    @property
+    def path(self) -> str:
+        return f"lib/{self.module}.py"
+
+    @property
+    def note(self) -> str:
+        """What the install says of it."""
+        return f"Renamed {self.old} to {self.new}.\n{_listing(self.module, self.defined)}"
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Renames(Bounded):
 
     train: Count = 400  # Tasks to train on.
     heldout: Natural = 100  # Tasks to evaluate on.
-    names: Count = 2  # The old names in a task, each in a module and a script of its own.
+    names: Count = 3  # The old names in a task, each in a module and a script of its own.
     evaluate_on: Literal["heldout", "validation"] = "heldout"  # Which set they come from. Tune on validation.
 
     def load(self, seed: int) -> Split:
@@ -57,68 +66,72 @@ class Renames(Bounded):
         modules = [module for module in _MODULES[part].split() if _definitions(module)]
         for _ in range(1000 * (self.names <= len(modules))):
             chosen = rng.sample(modules, self.names)
-            scripts = sorted(f"use_{noun}.py" for noun in rng.sample(functions.nouns(part), self.names))
+            scripts = sorted(f"{noun}_jobs.py" for noun in rng.sample(functions.nouns(part), self.names))
             renames = [_rename(rng, module, script) for module, script in zip(chosen, scripts, strict=True)]
-            task = _assembled(name, renames, rng, part)
-            if all(_is_found(rename, task.files) for rename in renames):
-                return task
+            if all(len(each.note) <= _LONGEST_NOTE and _is_found(each, renames) for each in renames):
+                return _assembled(name, renames, rng)
         raise InputError(f"the standard library gives no task with tasks.names={self.names}. Lower it")
 
 
 def _rename(rng: random.Random, module: str, script: str) -> Rename:
     new, line = rng.choice(_definitions(module))
-    return Rename(script, 5 + 4 * rng.randrange(8), module, line, rng.choice(_other_words(module)), new)
+    return Rename(script, rng.randrange(2, 30), module, line, rng.choice(_other_words(module)), new)
 
 
-def _assembled(name: str, renames: list[Rename], rng: random.Random, part: functions.Part) -> Task:
-    library, scripts, reference, visible, hidden = {"lib/__init__.py": ""}, {}, {}, [], []
+def _assembled(name: str, renames: list[Rename], rng: random.Random) -> Task:
+    release = {"lib/__init__.py": ""} | {rename.path: _source(rename.module) for rename in renames}
+    scripts, mended, visible, hidden = {}, {}, [], []
     for rename in renames:
-        lines = list(_lines(rename.module))
-        lines.insert(rename.note - 1, f"# Formerly {rename.old}.\n")
-        library[f"lib/{rename.module}.py"] = "".join(lines)
-        *others, user = (f"get_{noun}" for noun in rng.sample(functions.nouns(part), (rename.line - 1) // 4))
-        start = f"from lib import {rename.module}\n"
-        for other in others:
-            start += f"\n\ndef {other}():\n    return {rename.module}.{rng.choice(_definitions(rename.module))[0]}\n"
-        start += f"\n\ndef {user}():\n    return {rename.module}."
-        scripts[rename.script], reference[rename.script] = f"{start}{rename.old}\n", f"{start}{rename.new}\n"
+        others = [f"{rename.module}.{rng.choice(_definitions(rename.module))[0]}" for _ in range(rename.line - 2)]
+        old, new = ([*others, f"{rename.module}.{each}"] for each in (rename.old, rename.new))
+        scripts[rename.script], mended[rename.script] = _script(old), _script(new)
         stem = rename.script.removesuffix(".py")
-        test = f"def test_{stem}():\n    import {stem}\n    from lib import {rename.module}\n\n    assert "
-        visible.append(f"{test}callable({stem}.{user}())\n")
-        hidden.append(f"{test}{stem}.{user}() is {rename.module}.{rename.new}\n")
+        test = f"def test_{stem}():\n    import pkgutil, {stem}\n\n    for name in {stem}.JOBS:\n"
+        visible.append(test := f"{test}        pkgutil.resolve_name('lib.' + name)\n")
+        hidden.append(f"{test}    assert {stem}.JOBS == {new!r}\n")
     return Task(
         id=name,
-        prompt="Functions in lib were renamed. Update their uses.",
-        files=dict(sorted(library.items())) | {"test_uses.py": "\n\n".join(visible)} | scripts,
+        prompt="Install lib. Update the names that it changed.",
+        files={"test_jobs.py": "\n\n".join(visible)} | scripts,
         hidden_tests={"test_hidden.py": "\n\n".join(hidden)},
-        reference=reference,
-        facts=tuple(Fact(f"{each.script}:{each.line}", each.old, path=each.script) for each in renames),
-        extra={"renames": [vars(rename) for rename in renames]},
+        reference=release | mended,
+        facts=tuple(Fact(each.old, each.new, path=each.script) for each in renames),
+        extra={
+            "renames": [vars(rename) for rename in renames],
+            "release": release,
+            "notes": "\n".join(rename.note for rename in rng.sample(renames, len(renames))),
+        },
     )
 
 
-def _is_found(rename: Rename, files: dict[str, str]) -> bool:
-    hits = [
-        (path, number)
-        for path, text in files.items()
-        if path.startswith("lib/") and rename.old in text
-        for number, line in enumerate(text.split("\n"), 1)
-        if rename.old in line
-    ]
-    is_unique = sum(text.count(f"# Formerly {rename.old}.") for text in files.values()) == 1
-    return is_unique and len(hits) >= HITS and (f"lib/{rename.module}.py", rename.note) in hits[:HITS]
+def _script(names: list[str]) -> str:
+    return "".join(["JOBS = [\n", *(f'    "{name}",\n' for name in names), "]\n"])
+
+
+def _is_found(rename: Rename, among: list[Rename]) -> bool:
+    """Whether a search for the old name fills its list, and shows the script and no other."""
+    hits = {each.path: sum(rename.old in line for line in _source(each.module).split("\n")) for each in among}
+    before = sum(count for path, count in hits.items() if path < rename.script)
+    names = (f"{each.module}.{name}" for each in among for name, _ in _definitions(each.module))
+    others = (f"{each.module}.{each.old}" for each in among if each != rename)
+    return before < HITS <= sum(hits.values()) + 1 and not any(rename.old in name for name in (*names, *others))
 
 
 @functools.cache
-def _lines(module: str) -> tuple[str, ...]:
-    return tuple(f"{line}\n" for line in inspect.getsource(importlib.import_module(module)).split("\n")[:-1])
+def _source(module: str) -> str:
+    return inspect.getsource(importlib.import_module(module))
+
+
+@functools.cache
+def _listing(module: str, line: int) -> str:
+    return places.listing(path := f"{module}.py", (line, line + 1), {path: _source(module)})
 
 
 @functools.cache
 def _definitions(module: str) -> list[tuple[str, int]]:
     """Each name with its line. None in a module that this Python has as a package, or defines elsewhere."""
     loaded = importlib.import_module(module)
-    nodes = [] if hasattr(loaded, "__path__") else ast.parse("".join(_lines(module))).body
+    nodes = [] if hasattr(loaded, "__path__") else ast.parse(_source(module)).body
     plain = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.decorator_list)
     named = ((node.name, node.lineno) for node in plain if _LONG_NAME.fullmatch(node.name))
     return [(name, line) for name, line in named if callable(getattr(loaded, name, None))]
@@ -127,7 +140,7 @@ def _definitions(module: str) -> list[tuple[str, int]]:
 @functools.cache
 def _other_words(module: str) -> list[str]:
     """Names of its variables and attributes, which the module itself does not have."""
-    nodes = ast.walk(ast.parse("".join(_lines(module))))
+    nodes = ast.walk(ast.parse(_source(module)))
     names = {getattr(node, "id", "") or getattr(node, "attr", "") for node in nodes}
     taken = {*vars(importlib.import_module(module)), module}
     return sorted(name for name in names - taken if re.fullmatch(r"[a-z][a-z_]{4,17}", name))
