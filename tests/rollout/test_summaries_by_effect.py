@@ -12,7 +12,7 @@ from tfrl.rollout.service import Job, RolloutService
 from tfrl.tasks.renames import Rename, Renames
 
 RECIPE = load_recipe("summaries")
-TASK = Renames(train=1, heldout=0, names=2).load(0).train[0]
+TASK = Renames(train=1, heldout=0).load(0).train[0]
 RENAMES = sorted((Rename(**each) for each in TASK.extra["renames"]), key=lambda one: TASK.extra["notes"].find(one.note))
 HELP = Help(retries=1, hints=RECIPE.credit.hints)
 
@@ -34,7 +34,7 @@ class Mender:
     def count(self, messages):
         """A summary is due after each search."""
         texts = [message.content for message in messages]
-        return 30 + sum(120 if "_jobs.py:" in text and '"' in text else 60 if ".py\n" in text else 15 for text in texts)
+        return 30 + sum(100 if "_jobs.py:" in text and '"' in text else 60 if ".py\n" in text else 12 for text in texts)
 
     async def act(self, messages, key, limits):
         seen, last = "\n".join(message.content for message in messages) + "\n", messages[-1].content
@@ -111,7 +111,7 @@ def test_a_retry_in_other_words_is_accepted_if_it_serves(sandboxes, reads, accep
 
 
 def test_a_step_is_not_blamed_for_a_name_that_was_dropped(sandboxes):
-    episode, _ = play(sandboxes, Mender(plain, []), HELP, method="truncate", budget=300)
+    episode, _ = play(sandboxes, Mender(plain, []), HELP, method="truncate", budget=250)
     reminded = [step for step in episode.steps if step.attempt and step.action.startswith("replace")]
     assert any(each.lost for each in episode.compactions) and reminded and all(step.span is None for step in reminded)
 
@@ -124,7 +124,7 @@ def test_a_policy_that_only_follows_the_hints_mends_checks_and_submits(sandboxes
 
     episode, _ = play(sandboxes, Follower(plain, []), HELP, budget=0)
     tools = " ".join(step.call.tool for step in episode.steps)
-    assert episode.solved and tools == "install search replace search replace test submit"
+    assert episode.solved and tools == "install search replace test search replace test submit"
 
 
 def test_a_summary_is_blamed_for_a_name_that_the_policy_asks_for_again_in_vain(sandboxes):

@@ -1,4 +1,4 @@
-"""The annotator for `tasks.renames`: install; for each old name search and edit; test and submit."""
+"""The annotator for `tasks.renames`: install; for each old name search, edit and test; and submit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from tfrl.feedback.annotator import Needs, View, When
 from tfrl.tasks.renames import Rename
 
 _INSTALL = "Install the library first.", Call("install")
-_CHECK = "Run the tests after the last edit.", Call("test")
+_CHECK = "Run the tests after an edit.", Call("test")
 _SUBMIT = "Submit, since no old name is left.", Call("submit")
 
 
@@ -24,14 +24,17 @@ class RenameGuide:
         assert view.task and view.task.reference
         step, done = view.steps[-1], view.task.reference
         before, after = view.files_before(step.index), view.files_after(step.index)
-        renames = (Rename(**each) for each in view.task.extra["renames"])
+        renames = [Rename(**each) for each in view.task.extra["renames"]]
+        scripts = {rename.script for rename in renames}
         left = [rename for rename in renames if before.get(rename.script) != done[rename.script]]
         work = [each for each in view.steps[:-1] if not each.summary]
         if notes := next((each.observation for each in work if each.call == _INSTALL[1]), ""):
             in_sight = view.steps[step.sees_from : -1]
             left.sort(key=lambda each: (not _is_found(each, in_sight), notes.find(each.note)))
-            is_checked = work[-1].call == _CHECK[1]
-            advice, call = _move(left[0], in_sight) if left else _SUBMIT if is_checked else _CHECK
+            if work[-1].call != _CHECK[1] and (not left or any(each.path in scripts for each in work[-1].changes)):
+                advice, call = _CHECK
+            else:
+                advice, call = _move(left[0], in_sight) if left else _SUBMIT
             mends = any(after.get(each.script) == done[each.script] for each in left)
             finds = call.tool == "search" and any(_is_found(each, [step]) for each in left)
         else:

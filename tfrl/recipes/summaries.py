@@ -20,7 +20,7 @@ from tfrl.sample.config import SamplerConfig
 from tfrl.tasks.renames import HITS, Renames
 
 _COMPACTION = Compaction(
-    budget=352, summary_tokens=44, keep_steps=1, request="Summarize what is left to do.", resume="Go on."
+    budget=288, summary_tokens=32, keep_steps=1, request="Summarize what is left to do.", resume="Go on."
 )
 
 
@@ -63,18 +63,18 @@ def summaries() -> RunConfig:
             system="",
             syntax="line",
             tools=(Install(), Search(most_hits=HITS), Replace(), RunTests(), Submit()),
-            max_steps=10,
+            max_steps=9,
             max_unparsed=2,
             sampling=Sampling(max_tokens=28, temperature=0.0),
             compaction=_COMPACTION,
             episodes_at_once=32,  # As many as the cache holds: with more, each step is prefilled from its start.
         ),
         feedback=FeedbackConfig(annotators=(RenameGuide(), Summaries(suggests=True))),
-        sampler=SamplerConfig(slots=8, context=416, cache_tokens=16384),
+        sampler=SamplerConfig(slots=8, context=352, cache_tokens=16384),
         credit=CreditConfig(
             outcome=0.0, retry=0.1, corrections=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=config.credit.hints
         ),
-        batch=BatchShape(row_tokens=384),
+        batch=BatchShape(row_tokens=320),
         learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=7, final_fraction=0.1),
     )
 

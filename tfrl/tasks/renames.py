@@ -53,8 +53,8 @@ class Renames(Bounded):
     """Evaluation uses other modules and other names than training does."""
 
     train: Count = 400  # Tasks to train on.
-    heldout: Natural = 100  # Tasks to evaluate on.
-    names: Count = 3  # The old names in a task, each in a module and a script of its own.
+    heldout: Natural = 108  # Tasks to evaluate on.
+    names: Count = 2  # The old names in a task, each in a module and a script of its own.
     evaluate_on: Literal["heldout", "validation"] = "heldout"  # Which set they come from. Tune on validation.
 
     def load(self, seed: int) -> Split:
