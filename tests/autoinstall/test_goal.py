@@ -71,6 +71,11 @@ def test_only_what_a_test_can_do_without_is_optional():
         ({"check_a.py": TEST, "setup.cfg": "[tool:pytest]\npython_files = check_*.py"}, ("check_a.py",)),
         ({"t1/test_a.py": TEST, "b/test_b.py": TEST, "pytest.ini": "[pytest]\ntestpaths = t?"}, ("t1/test_a.py",)),
         ({"tests/test_a.py": TEST, "docs/conftest.py": "pytest_collect_file = Sybil().pytest()"}, ("tests", "docs")),
+        (
+            dict.fromkeys(("a/__init__.py", "a/tools/__init__.py", "a/_vendor/__init__.py", "tools/__init__.py"), "")
+            | dict.fromkeys(("a/tools/tests/test_a.py", "a/_vendor/test_b.py", "tools/test_c.py"), TEST),
+            ("a/tools/tests",),
+        ),
         ({"tests/test_a.py": TEST, "conftest.py": "def pytest_collect_file(parent): ..."}, (".",)),
         ({"shop.py": ""}, ()),
     ],

@@ -7,6 +7,7 @@ import pytest
 from tests import projects
 from tests.projects import FLAT, SHOP, TESTS
 from tfrl.autoinstall import activity
+from tfrl.autoinstall.excuses import needs_more_than_packages
 from tfrl.autoinstall.record import Record
 from tfrl.autoinstall.tally import tally
 from tfrl.episode import CaseResult
@@ -167,3 +168,39 @@ def test_other():
 """
     record = install({"test_a.py": tests})
     assert (record["status"], record["passed"]) == ("ready", ["test_a.py::test_other"]) and len(record["slow"]) >= 46
+
+
+def test_what_needs_more_than_packages_does_not_discard_the_other_tests(install):
+    tests = """import os, subprocess, pytest
+
+@pytest.fixture
+def cluster():
+    raise RuntimeError("no cluster")
+
+def test_passes(): pass
+def test_program(): subprocess.run(["no-such-encoder"])
+def test_account(): os.environ["SHOP_TOKEN"]
+def test_corpus(): raise LookupError("***\\nNo words.\\nUse the downloader.")
+def test_database(cluster): pass
+"""
+    record = install({"test_a.py": tests})
+    assert (record["status"], len(record["failed"])) == ("ready", 4)
+
+
+@pytest.mark.parametrize(
+    ("error", "in_a_fixture"),
+    [
+        ("AttributeError: module 'rates' has no attribute 'load'", True),
+        ("fixture 'mocker' not found", True),
+        ("AssertionError: assert 'credentials' == 'kept'", False),
+        ("KeyError: 'price'", False),
+    ],
+)
+def test_what_an_install_or_the_project_may_have_caused_counts(error, in_a_fixture):
+    assert not needs_more_than_packages(error, in_a_fixture)
+
+
+@pytest.mark.parametrize(("conftest", "passed"), [("open('data/big.bin')", ["test_a.py::test_a"]), ("import gone", [])])
+def test_a_conftest_that_lacks_its_data_is_left_out_and_one_that_lacks_a_package_is_not(install, conftest, passed):
+    record = install({"conftest.py": conftest, "test_a.py": "def test_a():\n    pass\n"})
+    assert (record["status"] == "ready", record["passed"]) == (bool(passed), passed)

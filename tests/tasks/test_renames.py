@@ -26,7 +26,9 @@ def test_with_any_module_each_test_fails_at_the_start_and_passes_with_the_refere
         monkeypatch.setitem(renames._MODULES, "train", " ".join(some))
         (task,) = Renames(1, 0, names=len(some)).load(0).train
         grader = (await stage(sandboxes, task, Limits())).grader()
-        return await grader.visible(task.files | task.extra["release"]), await grader.hidden(task.files | task.reference)
+        return await grader.visible(task.files | task.extra["release"]), await grader.hidden(
+            task.files | task.reference
+        )
 
     for first in range(0, len(modules), 16):
         start, mended = asyncio.run(verdicts(some := modules[first : first + 16]))

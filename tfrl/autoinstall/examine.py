@@ -11,7 +11,8 @@ from tfrl.autoinstall import pace as pacing
 from tfrl.autoinstall import record as records
 from tfrl.autoinstall.activity import doing
 from tfrl.autoinstall.config import InstallConfig
-from tfrl.autoinstall.excuses import guesses, is_excused
+from tfrl.autoinstall.excuses import could_be_the_install, guesses, is_excused, needs_more_than_packages
+from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
 from tfrl.autoinstall.tally import tally
@@ -25,6 +26,8 @@ from tfrl.grading.languages import known
 from tfrl.grading.languages.known import function_of
 from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import Backend, Environment, Limits, closing
+
+IsNowhere = Callable[[str], Awaitable[bool]]
 
 _FEW_REPEATS = 3
 _PATIENCE_SECONDS = {2: 60.0, _FEW_REPEATS: 15.0}  # So many runs are enough once they have taken so long.
@@ -63,7 +66,7 @@ async def examine(
     record: Record,
     source: Mapping[str, str],
     config: InstallConfig,
-    is_nowhere: Callable[[str], Awaitable[bool]] | None = None,
+    is_nowhere: IsNowhere | None = None,
 ) -> tuple[Record, Notes]:
     """Fills in the tests and the status. The notes are of the first run. `is_nowhere` asks the index for a package."""
     goal, began, runs = record.goal, time.monotonic(), Runs(backend, environment, record, config)
@@ -76,6 +79,12 @@ async def examine(
     if language := known.named(record.language):
         cause = f": {language.cause(output_of(first))}".removesuffix(": ")
     if first.fault:
+        if not (language or config.test_command or first.limit) and (bare := _without_conftest(goal, first, cause)):
+            second = await examine(
+                backend, environment, dataclasses.replace(record, goal=bare), source, config, is_nowhere
+            )
+            if second[0].status == "ready":
+                return second
         return discarded(record, first.fault + ("" if first.limit else cause)), notes
     if copy := audit.imported_copy(goal, source, notes.files):
         return discarded(record, copy), notes
@@ -90,19 +99,34 @@ async def examine(
         goal=dataclasses.replace(goal, suite=pacing.without_files(goal.suite, runs.pace.stuck)),
         slow=runs.pace.left_out,
     )
-    errors = [(case.id, f"{case.error}: {case.message}") for case in cases[0] if case.outcome == "failed"]
-    errors += [(mask(test), text) for test, text, _ in notes.errors]
-    guessed = sorted({name for _, error in errors for name in guesses(goal, error)})
-    nowhere = [name for name in guessed if is_nowhere and await is_nowhere(name)]
-    excused = {test for test, error in errors if is_excused(goal, error, nowhere)}
-    passed = len(record.passed)
-    failed = sum(weight(goal, test) for test in record.failed if not passed or test not in excused)
+    passed, blamed = len(record.passed), set(record.failed)
+    if passed and passed < config.min_passing * (passed + sum(weight(goal, test) for test in blamed)):
+        blamed -= await _excused(goal, cases[0], notes, is_nowhere)
+    failed = sum(weight(goal, test) for test in blamed)
     if not passed and not failed:
         why = "flaky" if record.flaky else "skipped or too slow" if record.slow else "skipped"
         return discarded(record, f"every test is {why}"), notes
     if passed < config.min_passing * (passed + failed):
         return discarded(record, f"only {passed} of {passed + failed} tests pass{cause}"), notes
     return dataclasses.replace(record, status="ready", reason=""), notes
+
+
+def _without_conftest(goal: Goal, run: Run, cause: str) -> Goal | None:
+    """Where a `conftest.py` stops every test for want of data or an account, many may not need it."""
+    if not goal.has_conftest or "conftest.py" not in run.output or could_be_the_install(cause):
+        return None
+    suite = dataclasses.replace(goal.suite, runner=f"{goal.suite.runner} --noconftest")
+    return dataclasses.replace(goal, suite=suite, has_conftest=False)
+
+
+async def _excused(goal: Goal, cases: list[CaseResult], notes: Notes, is_nowhere: IsNowhere | None) -> set[str]:
+    errors = [(case.id, f"{case.error}: {case.message}") for case in cases if case.outcome == "failed"]
+    probed = [(mask(test), text) for test, text, _ in notes.errors]
+    guessed = sorted({name for _, error in errors + probed for name in guesses(goal, error)})
+    nowhere = [name for name in guessed if is_nowhere and await is_nowhere(name)]
+    unprepared = set(map(mask, notes.unprepared))
+    excused = {test for test, error in errors + probed if is_excused(goal, error, nowhere)}
+    return excused | {test for test, error in probed if needs_more_than_packages(error, test in unprepared)}
 
 
 async def recheck(backend: Backend, folder: Path, record: Record, limits: Limits, tests: bool = True) -> str:

@@ -17,6 +17,28 @@ _NO_MODULE = re.compile(r"No module named '([\w.]+)'|cannot import name '\w+' fr
 _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
 _OF_THE_SYSTEM = re.compile(r"/(usr|etc|lib\w*|s?bin|opt|var|proc|sys|dev)/")
 _NO_FILE = re.compile(r"No such file or directory: b?'([^']+)'|(/workspace/[^\s':]+).{0,24}No such file")
+_OF_PACKAGES = re.compile(
+    r"\b(Import|ModuleNotFound|Attribute|Type|Name|Syntax)Error\b|Warning\b|No module named|^fixture |DJANGO_SETTINGS"
+)
+_OF_THE_MACHINE = re.compile(
+    r"No such file or directory: b?'[\w+-]+'|command not found|(not|n't) find [\w' -]*(executable|binary|library)"
+    r"|(executable|binary|library)[\w' .-]* not (be )?found|(?-i:^KeyError: '[A-Z0-9]+(_[A-Z0-9]+)+')|environment variable"
+    r"|\bapi.?key|credentials|\$DISPLAY|\(wants a download\)",
+    re.IGNORECASE,
+)
+
+
+def could_be_the_install(error: str) -> bool:
+    """Whether a package that is missing, or of another version, usually raises it."""
+    return bool(_OF_PACKAGES.search(error))
+
+
+def needs_more_than_packages(error: str, in_a_fixture: bool) -> bool:
+    """Such as a program, an account or downloaded data. Unlike `is_excused` it is a guess, so other versions are tried."""
+    if "cannot open shared object file" in error:
+        return True
+    is_likely = in_a_fixture or bool(_OF_THE_MACHINE.search(error) and not error.startswith("Assertion"))
+    return is_likely and not could_be_the_install(error)
 
 
 def guesses(goal: Goal, error: str) -> set[str]:

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from tfrl.autoinstall.declared import Files
 from tfrl.tasks.layout import is_test_file
 
-ASIDE = re.compile(
-    r"(^|/)(\.|(docs?|examples?|bench(es|marks?)?|build|dist|devel|scripts|tools|demos?|node_modules|_?vendor)/)"
+_ASIDE = re.compile(
+    r"(?<![^/])(\.|(docs?|examples?|bench(es|marks?)?|build|dist|devel|scripts|tools|demos?|node_modules|_?vendor)/)"
 )
 TEST_FOLDER = re.compile(r"(^|/)(tests?|testing|unit_?tests?|testsuite)/")
 _NO_MODULES = frozenset({"setup", "conftest", "noxfile", "tasks", "fabfile", "versioneer", "manage", "runtests"})
@@ -24,12 +24,22 @@ def own_modules(files: Files) -> dict[str, str]:
             continue
         for path in files:
             parts = path.removeprefix(prefix).split("/")
-            if not path.startswith(prefix) or not path.endswith(".py") or is_test(path) or ASIDE.search(path):
+            if not path.startswith(prefix) or not path.endswith(".py") or is_test(path) or is_aside(path, files):
                 continue
             name = parts[0].removesuffix(".py")
             if name.isidentifier() and name not in _NO_MODULES and (prefix or name not in found.values()):
                 found.setdefault(name, root)
     return found
+
+
+def is_aside(path: str, files: Files) -> bool:
+    """Inside a package, a folder such as `tools` that is a package too belongs to the project."""
+    return any(
+        "vendor" in found[0]
+        or not all(f"{path[:end]}__init__.py" in files for end in found.span())
+        or not found.start()
+        for found in _ASIDE.finditer(path)
+    )
 
 
 def is_test(path: str) -> bool:

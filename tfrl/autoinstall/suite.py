@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tfrl.autoinstall.declared import Files, prose, words
-from tfrl.autoinstall.parts import ASIDE, TEST_FOLDER, is_test, own_modules
+from tfrl.autoinstall.parts import TEST_FOLDER, is_aside, is_test, own_modules
 from tfrl.autoinstall.runner import listed, pytest_settings, runner_for
 
 _TEST = re.compile(r"^[ \t]*(?:async +)?def +test", re.MULTILINE)
@@ -43,7 +43,7 @@ def find_suite(files: Files) -> Suite:
         return [path for path in named if counts[path] or "test" in python[path].lower()]
 
     def without_asides(paths: Iterable[str]) -> list[str]:
-        return [path for path in paths if not ASIDE.search(path) or TEST_FOLDER.match(path)]
+        return [path for path in paths if not is_aside(path, files) or TEST_FOLDER.match(path)]
 
     usual = matching(patterns or _PYTEST_FILES)
     if not patterns and not settings.keys() & {"testpaths", "python_classes"} and without_asides(usual):
@@ -76,7 +76,7 @@ def find_suite(files: Files) -> Suite:
 def _unusual(python: Files, counts: dict[str, int]) -> list[str]:
     """Files that pytest collects only when they are named, such as `tests.py`."""
     named = (path for path in python if is_test(path) or re.search(r"(^|/)test[^/]*$|[a-z]_?[tT]ests?\.py$", path))
-    return [path for path in named if counts[path] and not ASIDE.search(path)]
+    return [path for path in named if counts[path] and not is_aside(path, python)]
 
 
 def _matches(path: str, patterns: Iterable[str]) -> bool:

@@ -33,6 +33,7 @@ class Notes:
 
     outcomes: dict[str, str] = field(default_factory=dict)
     errors: list[tuple[str, str, str]] = field(default_factory=list)
+    unprepared: list[str] = field(default_factory=list)  # Tests whose fixture raised.
     skips: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # Of each module, from the workspace.
     owners: dict[str, str] = field(default_factory=dict)

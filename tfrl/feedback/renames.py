@@ -41,7 +41,9 @@ class RenameGuide:
             (advice, call), mends, finds = _INSTALL, False, False
         if step.call == call or mends or finds:
             return [Feedback(step.index, "progress", "The step was needed.", "It led to the upgrade.", fault=False)]
-        return [Feedback(step.index, "departure", advice, "It brought no old name nearer.", suggestion=view.spell(call))]
+        return [
+            Feedback(step.index, "departure", advice, "It brought no old name nearer.", suggestion=view.spell(call))
+        ]
 
 
 def _is_found(rename: Rename, steps: Sequence[Step]) -> bool:

@@ -21,6 +21,7 @@ _outcomes: "dict[str, str]" = {}
 _errors: "list[tuple[str, str, str]]" = []  # The test, what was raised, and the module that may be to blame.
 _skips: "list[str]" = []
 _collected: "list[str]" = []
+_unprepared: "list[str]" = []  # Tests whose fixture raised.
 _hosts: "list[str]" = []  # Other machines that the running test asked for. It may swallow the error.
 
 
@@ -49,10 +50,16 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
     if type(error).__name__ == "FixtureLookupError":
         _errors.append((report.nodeid, "fixture {!r} not found".format(getattr(error, "argname", "")), ""))
     elif error is not None:
-        text = "{}: {}".format(type(error).__name__, (str(error).strip().splitlines() or [""])[0])
-        text = f"{text[:120]} (no server answers)" if _hosts or is_unanswered(error) else text
+        lines = [line.strip() for line in str(error).splitlines() if re.search(r"\w", line)]
+        text = "{}: {}".format(type(error).__name__, (lines or [""])[0])
+        if _hosts or is_unanswered(error):
+            text = f"{text[:120]} (no server answers)"
+        elif any(re.search(r"\b[Dd]ownload", line) for line in lines[1:]):
+            text = f"{text[:120]} (wants a download)"
         lacking = _caught_import(error)
         text = f"{text[:120]} (No module named {lacking!r})" if lacking else text
+        if getattr(report, "when", "") == "setup":
+            _unprepared.append(report.nodeid)
         _errors.append((report.nodeid, text[:500], "" if lacking else _suspect(error)))
 
 
@@ -162,9 +169,8 @@ def _write() -> None:
         return
     with open(os.path.join(_ROOT, ".tfrl-probe.json"), "w") as file:
         outcomes = {**dict.fromkeys(_collected, "failed"), **_outcomes}  # pytest may stop before a test's turn.
-        json.dump(
-            {"outcomes": outcomes, "errors": _errors, "skips": _skips, "files": _files(), "owners": _owners()}, file
-        )
+        notes = {"outcomes": outcomes, "errors": _errors, "unprepared": _unprepared, "skips": _skips}
+        json.dump({**notes, "files": _files(), "owners": _owners()}, file)
 
 
 atexit.register(_write)
