@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tfrl.episode import Action, Sample
+from tfrl.errors import InputError
 from tfrl.recipes.load import load_recipe
 from tfrl.rollout.config import Help
 from tfrl.rollout.service import Job, RolloutService
@@ -14,7 +15,7 @@ from tfrl.tasks.renames import Rename, Renames
 RECIPE = load_recipe("summaries")
 TASK = Renames(train=1, heldout=0).load(0).train[0]
 RENAMES = sorted((Rename(**each) for each in TASK.extra["renames"]), key=lambda one: TASK.extra["notes"].find(one.note))
-HELP = Help(retries=1, hints=RECIPE.credit.hints)
+HELP = Help(retries=1, hints=load_recipe("quickstart").credit.hints)
 
 
 def plain(rename):
@@ -125,6 +126,22 @@ def test_a_policy_that_only_follows_the_hints_mends_checks_and_submits(sandboxes
     episode, _ = play(sandboxes, Follower(plain, []), HELP, budget=0)
     tools = " ".join(step.call.tool for step in episode.steps)
     assert episode.solved and tools == "install search replace test search replace test submit"
+
+
+def test_with_takeover_a_policy_that_ignores_every_hint_is_led_to_the_end(sandboxes):
+    class Deaf(Mender):
+        async def act(self, messages, key, limits):
+            assert not key[-1]
+            return replace(await super().act(messages, key, limits), text="search nothing")
+
+    episode, _ = play(sandboxes, Deaf(plain, []), RECIPE.help, budget=0)
+    assert episode.solved and episode.helped and len(episode.rejected) == len(episode.steps) == 8
+    assert all(step.span is None for step in episode.steps) and all(step.span is not None for step in episode.rejected)
+
+
+def test_takeover_is_refused_where_nothing_would_train_what_it_plays():
+    with pytest.raises(InputError, match="takeover needs corrections"):
+        load_recipe("summaries", ["credit.corrections=0"])
 
 
 def test_a_summary_is_blamed_for_a_name_that_the_policy_asks_for_again_in_vain(sandboxes):

@@ -82,6 +82,9 @@ class CreditConfig(Bounded):
     fade: NonNegative = 0.0
     # Cross-entropy on sampled steps that no feedback faults. It anchors retries where nothing can verify a step.
     unblamed: NonNegative = 0.0
+    # With `corrections`: the suggested action is also played in place of the faulty one, as in DAgger. The episode then
+    # goes on even if the model cannot follow a hint.
+    takeover: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,6 +102,8 @@ class CreditConfig(Bounded):
                 raise InputError(f"the loss of {name} needs {needs_of(loss)!r}. Give a tuple among {get_args(Need)}")
         if not self.helps <= {"retry", "interleave"}:
             raise InputError(f"a channel's help must be 'retry' or 'interleave', but they have {sorted(self.helps)}")
+        if self.takeover and not self.corrections:
+            raise InputError("takeover needs corrections above 0, which trains the actions that are taken over")
         if self.value and self.helps:
             raise InputError("value cannot go with retry or interleave: it would learn what help is worth.")
 
@@ -151,7 +156,8 @@ class CreditConfig(Bounded):
     @property
     def helps(self) -> set[str]:
         """A channel is the one switch of its kind of help, in the rollout as in the loss."""
-        return {help for channel in self.active_channels if (help := getattr(channel, "help", ""))}
+        helps = {help for channel in self.active_channels if (help := getattr(channel, "help", ""))}
+        return helps | {"retry"} if self.takeover else helps
 
     @property
     def estimator(self) -> Estimator:

@@ -70,10 +70,8 @@ def summaries() -> RunConfig:
             episodes_at_once=32,  # As many as the cache holds: with more, each step is prefilled from its start.
         ),
         feedback=FeedbackConfig(annotators=(RenameGuide(), Summaries(suggests=True))),
-        sampler=SamplerConfig(slots=8, context=352, cache_tokens=16384),
-        credit=CreditConfig(
-            outcome=0.0, retry=0.1, corrections=1.0, follow=1.0, verified=1.0, mastered=0.9, hints=config.credit.hints
-        ),
+        sampler=SamplerConfig(slots=8, context=320, cache_tokens=16384),
+        credit=CreditConfig(outcome=0.0, corrections=1.0, takeover=True, verified=1.0, mastered=0.9),
         batch=BatchShape(row_tokens=320),
         learn=LearnConfig(learning_rate=1.2e-4, updates=32, warmup_steps=1, decay_steps=7, final_fraction=0.1),
     )

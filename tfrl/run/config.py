@@ -142,5 +142,11 @@ class RunConfig(Bounded):
             return None
         retries = self.retries if "retry" in helps else 0
         return Help(
-            retries, self.retry_temperature, "interleave" in helps, self.credit.hints, self.helper, self.rewinds
+            retries,
+            self.retry_temperature,
+            "interleave" in helps,
+            self.credit.hints,
+            self.helper,
+            self.rewinds,
+            self.credit.takeover,
         )
