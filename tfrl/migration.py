@@ -17,7 +17,7 @@ from tfrl.errors import InputError
 
 _Config = TypeVar("_Config")
 
-CONFIG_VERSION = 7
+CONFIG_VERSION = 8
 _RUN = "run"  # The top level of a `RunConfig`. Other paths hold for any config that has their section.
 _BEFORE: dict[int, dict[str, Any]] = {
     2: {
@@ -56,6 +56,7 @@ _BEFORE: dict[int, dict[str, Any]] = {
     },
     6: {"sampler.states": 0},
     7: {"autoinstall.install.test_seconds": 900.0, "autoinstall.install.suite_seconds": 900.0},  # A whole run's limit.
+    8: {"credit.takeover": False},
 }
 # By version, the annotators that joined the built-in ones or a recipe. A user's recipe may have its own too.
 _NEW_ANNOTATORS = {5: "tfrl.feedback.diagnosis:Diagnosis", 7: "tfrl.feedback.summaries:Summaries"}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tfrl.autoinstall import pythons, steps
-from tfrl.autoinstall.excuses import is_excused
+from tfrl.autoinstall.excuses import is_excused, needs_more_than_packages
 from tfrl.autoinstall.goal import read_goal
 
 MARKERS = {"python_version": "3.11", "python_full_version": "3.11.9"}
@@ -183,6 +183,27 @@ def test_an_interpreter_that_does_not_start_is_passed_over(tmp_path, monkeypatch
 def test_which_failures_no_install_could_mend(error, excused):
     files = {"tests/test_a.py": f"import utils\nimport common\n{TEST}", "shop/a.py": "import common"}
     assert is_excused(goal_of(files), error) == excused
+
+
+@pytest.mark.parametrize(
+    ("error", "in_own_fixture", "needs_more"),
+    [
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'", False, True),
+        ("ImportError: libGL.so.1: cannot open shared object file: No such file or directory", False, True),
+        ("KeyError: 'SHOP_TOKEN'", False, True),
+        ("ClusterError: pg_ctl init exited with status 1", True, True),
+        ("FileNotFoundError: [Errno 2] No such file or directory: 'shop'", False, False),
+        ("ImportError: libshop.so: cannot open shared object file", False, False),
+        ("AttributeError: module 'rates' has no attribute 'load'", True, False),
+        ("PydanticImportError: `BaseSettings` has been moved", True, False),
+        ("fixture 'mocker' not found", True, False),
+        ("AssertionError: assert 'credentials' == 'kept'", False, False),
+        ("Failed: DID NOT RAISE <class 'shop.InvalidCredentials'>", False, False),
+        ("KeyError: 'price'", False, False),
+    ],
+)
+def test_which_failures_seem_to_need_more_than_packages(error, in_own_fixture, needs_more):
+    assert needs_more_than_packages(goal_of({"shop/a.py": ""}), error, in_own_fixture) == needs_more
 
 
 def test_a_module_that_is_named_for_a_library_does_not_hide_it():

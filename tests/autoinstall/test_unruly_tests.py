@@ -7,7 +7,6 @@ import pytest
 from tests import projects
 from tests.projects import FLAT, SHOP, TESTS
 from tfrl.autoinstall import activity
-from tfrl.autoinstall.excuses import needs_more_than_packages
 from tfrl.autoinstall.record import Record
 from tfrl.autoinstall.tally import tally
 from tfrl.episode import CaseResult
@@ -177,30 +176,25 @@ def test_what_needs_more_than_packages_does_not_discard_the_other_tests(install)
 def cluster():
     raise RuntimeError("no cluster")
 
-def test_passes(): pass
+@pytest.mark.parametrize("number", range(10))
+def test_passes(number): pass
 def test_program(): subprocess.run(["no-such-encoder"])
 def test_account(): os.environ["SHOP_TOKEN"]
 def test_corpus(): raise LookupError("***\\nNo words.\\nUse the downloader.")
-def test_database(cluster): pass
+@pytest.mark.parametrize("number", range(3))
+def test_database(cluster, number): pass
 """
     record = install({"test_a.py": tests})
-    assert (record["status"], len(record["failed"])) == ("ready", 4)
-
-
-@pytest.mark.parametrize(
-    ("error", "in_a_fixture"),
-    [
-        ("AttributeError: module 'rates' has no attribute 'load'", True),
-        ("fixture 'mocker' not found", True),
-        ("AssertionError: assert 'credentials' == 'kept'", False),
-        ("KeyError: 'price'", False),
-    ],
-)
-def test_what_an_install_or_the_project_may_have_caused_counts(error, in_a_fixture):
-    assert not needs_more_than_packages(error, in_a_fixture)
+    assert (record["status"], len(record["failed"])) == ("ready", 6)
 
 
 @pytest.mark.parametrize(("conftest", "passed"), [("open('data/big.bin')", ["test_a.py::test_a"]), ("import gone", [])])
 def test_a_conftest_that_lacks_its_data_is_left_out_and_one_that_lacks_a_package_is_not(install, conftest, passed):
     record = install({"conftest.py": conftest, "test_a.py": "def test_a():\n    pass\n"})
     assert (record["status"] == "ready", record["passed"]) == (bool(passed), passed)
+
+
+def test_a_lookup_in_one_file_excuses_no_failed_import_in_another(install):
+    asking = "import sys\nsys.audit('socket.getaddrinfo', 'shop.invalid', 80, 0, 0, 0)\ndef test_a(): pass\n"
+    record = install({"test_a.py": asking, "test_b.py": "from json import gone\ndef test_b(): pass\n"})
+    assert record["status"] == "discarded" and "no server" not in record["reason"]

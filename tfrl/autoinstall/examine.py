@@ -1,6 +1,8 @@
 """Runs an environment's tests as a task's grader will: offline, under the recorder, and each time in a new sandbox."""
 
 import dataclasses
+import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
@@ -11,7 +13,7 @@ from tfrl.autoinstall import pace as pacing
 from tfrl.autoinstall import record as records
 from tfrl.autoinstall.activity import doing
 from tfrl.autoinstall.config import InstallConfig
-from tfrl.autoinstall.excuses import could_be_the_install, guesses, is_excused, needs_more_than_packages
+from tfrl.autoinstall.excuses import NO_CONFTEST, could_be_the_install, guesses, is_excused, needs_more_than_packages
 from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
@@ -29,6 +31,10 @@ from tfrl.sandbox.protocol import Backend, Environment, Limits, closing
 
 IsNowhere = Callable[[str], Awaitable[bool]]
 
+_log = logging.getLogger(__name__)
+
+_OF_ANOTHER_PACKAGE = re.compile(r"\((?!pluggy |pytest )\S+ \S+ is installed\)$")
+_ENOUGH_FOR_A_GUESS = 10  # Tests that pass. With fewer, the install itself is in doubt.
 _FEW_REPEATS = 3
 _PATIENCE_SECONDS = {2: 60.0, _FEW_REPEATS: 15.0}  # So many runs are enough once they have taken so long.
 
@@ -84,6 +90,7 @@ async def examine(
                 backend, environment, dataclasses.replace(record, goal=bare), source, config, is_nowhere
             )
             if second[0].status == "ready":
+                _log.warning("the tests of %s run without conftest.py, which fails%s", goal.name, cause)
                 return second
         return discarded(record, first.fault + ("" if first.limit else cause)), notes
     if copy := audit.imported_copy(goal, source, notes.files):
@@ -113,20 +120,27 @@ async def examine(
 
 def _without_conftest(goal: Goal, run: Run, cause: str) -> Goal | None:
     """Where a `conftest.py` stops every test for want of data or an account, many may not need it."""
-    if not goal.has_conftest or "conftest.py" not in run.output or could_be_the_install(cause):
+    if NO_CONFTEST in goal.suite.runner or "conftest.py" not in run.output:
         return None
-    suite = dataclasses.replace(goal.suite, runner=f"{goal.suite.runner} --noconftest")
-    return dataclasses.replace(goal, suite=suite, has_conftest=False)
+    if could_be_the_install(cause) or _OF_ANOTHER_PACKAGE.search(cause):
+        return None
+    return dataclasses.replace(goal, suite=dataclasses.replace(goal.suite, runner=f"{goal.suite.runner} {NO_CONFTEST}"))
 
 
 async def _excused(goal: Goal, cases: list[CaseResult], notes: Notes, is_nowhere: IsNowhere | None) -> set[str]:
     errors = [(case.id, f"{case.error}: {case.message}") for case in cases if case.outcome == "failed"]
-    probed = [(mask(test), text) for test, text, _ in notes.errors]
-    guessed = sorted({name for _, error in errors + probed for name in guesses(goal, error)})
+    errors += [(mask(test), text) for test, text, _ in notes.errors]
+    guessed = sorted({name for _, error in errors for name in guesses(goal, error)})
     nowhere = [name for name in guessed if is_nowhere and await is_nowhere(name)]
-    unprepared = set(map(mask, notes.unprepared))
-    excused = {test for test, error in errors + probed if is_excused(goal, error, nowhere)}
-    return excused | {test for test, error in probed if needs_more_than_packages(error, test in unprepared)}
+    excused = {test for test, error in errors if is_excused(goal, error, nowhere)}
+    if sum(case.outcome == "passed" for case in cases) < _ENOUGH_FOR_A_GUESS:
+        return excused
+    unprepared = set(notes.unprepared)
+    return excused | {
+        mask(test)
+        for test, error, suspect in notes.errors
+        if needs_more_than_packages(goal, error, test in unprepared and not suspect)
+    }
 
 
 async def recheck(backend: Backend, folder: Path, record: Record, limits: Limits, tests: bool = True) -> str:

@@ -3,9 +3,13 @@
 import re
 from collections.abc import Collection
 
+from packaging.utils import canonicalize_name
+
 from tfrl.autoinstall import names
 from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.parts import is_test
+
+NO_CONFTEST = "--noconftest"
 
 _NO_SERVER = re.compile(
     r"gaierror|name resolution|Name or service not known|Network is unreachable|[Cc]onnection ?[Rr]efused"
@@ -18,14 +22,15 @@ _NO_FIXTURE = re.compile(r"fixture '(\w+)' not found")
 _OF_THE_SYSTEM = re.compile(r"/(usr|etc|lib\w*|s?bin|opt|var|proc|sys|dev)/")
 _NO_FILE = re.compile(r"No such file or directory: b?'([^']+)'|(/workspace/[^\s':]+).{0,24}No such file")
 _OF_PACKAGES = re.compile(
-    r"\b(Import|ModuleNotFound|Attribute|Type|Name|Syntax)Error\b|Warning\b|No module named|^fixture |DJANGO_SETTINGS"
+    r"(Import|ModuleNotFound|PackageNotFound|\bAttribute|\bType|\bName|Syntax)Error\b|Warning\b|No module named"
+    r"|^fixture |DJANGO_SETTINGS|VersionConflict|DistributionNotFound|pip install|package to be installed"
 )
 _OF_THE_MACHINE = re.compile(
-    r"No such file or directory: b?'[\w+-]+'|command not found|(not|n't) find [\w' -]*(executable|binary|library)"
-    r"|(executable|binary|library)[\w' .-]* not (be )?found|(?-i:^KeyError: '[A-Z0-9]+(_[A-Z0-9]+)+')|environment variable"
-    r"|\bapi.?key|credentials|\$DISPLAY|\(wants a download\)",
-    re.IGNORECASE,
+    r"command not found|(not|n't) find [\w' -]*(executable|binary|library)|\$DISPLAY|\(wants a download\)"
+    r"|(executable|binary|library)[\w' .-]* not (be )?found|^KeyError: '[A-Z0-9]+(_[A-Z0-9]+)+'"
+    r"|[Ee]nvironment variable|\b(api_key|API [Kk]ey|credentials)\b"
 )
+_NO_PROGRAM = re.compile(r"No such file or directory: b?'([\w+-]+)'|lib([\w+-]+)\S*: cannot open shared object file")
 
 
 def could_be_the_install(error: str) -> bool:
@@ -33,11 +38,13 @@ def could_be_the_install(error: str) -> bool:
     return bool(_OF_PACKAGES.search(error))
 
 
-def needs_more_than_packages(error: str, in_a_fixture: bool) -> bool:
+def needs_more_than_packages(goal: Goal, error: str, in_own_fixture: bool) -> bool:
     """Such as a program, an account or downloaded data. Unlike `is_excused` it is a guess, so other versions are tried."""
-    if "cannot open shared object file" in error:
-        return True
-    is_likely = in_a_fixture or bool(_OF_THE_MACHINE.search(error) and not error.startswith("Assertion"))
+    if found := _NO_PROGRAM.search(error):
+        return canonicalize_name(found[1] or found[2]) not in {goal.package, *map(canonicalize_name, goal.modules)}
+    if _NO_FIXTURE.match(error):
+        return NO_CONFTEST in goal.suite.runner
+    is_likely = in_own_fixture or bool(_OF_THE_MACHINE.search(error) and not error.startswith(("Assertion", "Failed")))
     return is_likely and not could_be_the_install(error)
 
 
@@ -62,6 +69,6 @@ def is_excused(goal: Goal, error: str, nowhere: Collection[str] = ()) -> bool:
         return is_test(module.replace(".", "/") + "/")
     if found := _NO_FILE.search(error):
         path = found[1] or found[2]
-        is_data = not _OF_THE_SYSTEM.match(path) and "." in path.rpartition("/")[2]
+        is_data = not _OF_THE_SYSTEM.match(path) and "." in path.rpartition("/")[2] and not path.endswith(".so")
         return (is_test(path) or is_data) and "-packages/" not in path
     return bool(_NO_SERVER.search(error)) or "relative import with no known parent package" in error

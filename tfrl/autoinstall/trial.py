@@ -85,7 +85,7 @@ async def collect_probe(sandbox: Sandbox) -> Notes:
 
 
 class Trials:
-    """The runs of one install. A test that one had no time for is left out of the next, and keeps its last outcome.
+    """The runs of one install. A test that one had no time for is left out of the next, and counts if it last passed.
 
     So they compare, even where a step makes the tests slower by making more of them run.
     """
@@ -93,7 +93,7 @@ class Trials:
     def __init__(self, goal: Goal, config: InstallConfig) -> None:
         self._goal, self._config = goal, config
         self.pace = Pace()
-        self._outcomes: dict[str, str] = {}
+        self._passed: set[str] = set()
         self.imported: set[str] = set()  # The files that any run loaded.
 
     async def run(self, sandbox: Sandbox) -> Report:
@@ -113,8 +113,8 @@ class Trials:
         )
         slow = set(self.pace.left_out)
         outcomes = {test: outcome for test, outcome in notes.outcomes.items() if test not in slow}
-        outcomes |= {test: self._outcomes[test] for test in slow & self._outcomes.keys() if outcomes}
-        self._outcomes |= outcomes
+        outcomes |= dict.fromkeys(slow & self._passed if outcomes else (), "passed")
+        self._passed = {test for test in self._passed | outcomes.keys() if outcomes.get(test, "passed") == "passed"}
         skips = [reason for reason in notes.skips if "the run has no time left" not in reason]
         return report_of(self._goal, dataclasses.replace(notes, outcomes=outcomes, skips=skips), output)
 

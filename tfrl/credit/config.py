@@ -100,12 +100,12 @@ class CreditConfig(Bounded):
                 raise InputError(f"the loss of {name} is {loss!r}. Give an instance, or one of {get_args(LossName)}")
             if not set(needs_of(loss)) <= set(get_args(Need)):
                 raise InputError(f"the loss of {name} needs {needs_of(loss)!r}. Give a tuple among {get_args(Need)}")
-        if not self.helps <= {"retry", "interleave"}:
+        if not self.helps <= {"retry", "interleave", *["takeover"] * self.takeover}:
             raise InputError(f"a channel's help must be 'retry' or 'interleave', but they have {sorted(self.helps)}")
         if self.takeover and not self.corrections:
             raise InputError("takeover needs corrections above 0, which trains the actions that are taken over")
         if self.value and self.helps:
-            raise InputError("value cannot go with retry or interleave: it would learn what help is worth.")
+            raise InputError("value cannot go with retry, interleave or takeover: it would learn what help is worth.")
 
     @functools.cached_property
     def _switches(self) -> list[tuple[Channel, float]]:
@@ -157,7 +157,7 @@ class CreditConfig(Bounded):
     def helps(self) -> set[str]:
         """A channel is the one switch of its kind of help, in the rollout as in the loss."""
         helps = {help for channel in self.active_channels if (help := getattr(channel, "help", ""))}
-        return helps | {"retry"} if self.takeover else helps
+        return helps | {"takeover"} if self.takeover else helps
 
     @property
     def estimator(self) -> Estimator:

@@ -11,8 +11,6 @@ from tfrl.feedback.summaries import Summaries
 from tfrl.learn.config import LearnConfig
 from tfrl.recipes.builtin import quickstart
 from tfrl.rollout.config import Compaction, RolloutConfig
-from tfrl.rollout.helpers.at_each_fault import AtEachFault
-from tfrl.rollout.helpers.protocol import Attempt, Moment
 from tfrl.rollout.repository.tools import Replace, Search
 from tfrl.rollout.tools import Outcome, RunTests, Submit, Workspace
 from tfrl.run.config import RunConfig
@@ -40,14 +38,6 @@ class Install:
         return Outcome(workspace.extra["notes"], overwrote=dict.fromkeys(release))
 
 
-@dataclass(frozen=True)
-class AtActions(AtEachFault):
-    """Retries no summary: `credit.corrections` trains its suggestion, and the episode is over by then."""
-
-    def steps_in(self, faulty: Attempt, moment: Moment) -> bool:
-        return not faulty.step.summary
-
-
 def summaries() -> RunConfig:
     """SmolLM2-135M-Instruct updates uses of renamed functions, and learns what its summaries must keep."""
     config = quickstart()
@@ -58,7 +48,6 @@ def summaries() -> RunConfig:
         checkpoint_every=4,
         eval_every=0,
         groups=6,
-        helper=AtActions(),
         rollout=RolloutConfig(
             system="",
             syntax="line",

@@ -124,25 +124,27 @@ class Agent:
     async def _attempt_with_help(self) -> tuple[Turn, bool]:
         """The action that stands, and whether its feedback is to follow it."""
         sandbox, help, point = self._workspace.sandbox, self._help, self._point()
-        before = await sandbox.snapshot() if help.retries else None
+        replaces = bool(help.retries or help.takeover)
+        before = await sandbox.snapshot() if replaces else None
         turn = first = await self._attempts.first(point)
         # A step that lacked a lost fact is retried too, so that the rest of the episode shows what else was needed. No
         # student could work that retry out, so it is not trained.
-        reminders = self._reviewer.reminders_for(first.step) if self._reviewer and help.retries else ()
+        reminders = self._reviewer.reminders_for(first.step) if self._reviewer and replaces else ()
         faulty = dataclasses.replace(first, faults=first.faults or reminders)
         known = faulty.faults + first.blames * help.interleave
-        helpable = bool(known and (help.retries or help.interleave))
+        helpable = bool(known and (replaces or help.interleave))
         steps_in = helpable and await self._attempts.steps_in(point, dataclasses.replace(first, faults=known))
         if before is not None:
             if steps_in and faulty.faults:
                 after = await sandbox.snapshot()
-                if retry := await self._attempts.retry(point, faulty, before, trained=bool(first.faults)):
+                retry = await self._attempts.take_over(point, faulty, before)
+                if retry := retry or await self._attempts.retry(point, faulty, before, trained=bool(first.faults)):
                     self._attempts.rejected.append(first.step)
                     self._helped, turn = True, retry
                 else:
                     await sandbox.restore(after)
                 await sandbox.discard(after)
-            if help.rewinds and first.step.changes and not first.faults and turn is first:
+            if help.rewinds and help.retries and first.step.changes and not first.faults and turn is first:
                 self._edits.append((point, first, before))
                 if len(self._edits) > _SNAPSHOTS:
                     await sandbox.discard(self._edits.pop(0)[-1])

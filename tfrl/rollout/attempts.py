@@ -71,32 +71,38 @@ class Attempts:
         """
         help, index = self.help, len(point.steps)
         latest = faulty
+        sampling = dataclasses.replace(self.config.sampling, temperature=help.temperature)
         earlier = sum(step.index == index for step in self.rejected)
         for attempt in range(earlier + 1, earlier + help.retries + 1):
+            messages = (*point.messages, *help.hints.messages(latest.faults, latest.step.action))
             await self.workspace.sandbox.restore(snapshot)
             try:
-                action = await self._again(point, latest, attempt)
+                action = await self.policy.act(messages, (*self.key, index, attempt), sampling)
             except ContextOverflow:
                 self.count_overflow()
                 break
+            self.history.calibrate(messages, action)
             # A retry is recorded where it will be trained: in the context without the hint.
             span = self._span(faulty.action.context, action, retried=True) if trained else None
-            retry = await self.take(point, action, attempt, span)
-            if await ask(help.helper.accepts, faulty, retry, self._moment(point), seconds=self.config.wait_seconds):
+            if await self._accepts(point, faulty, retry := await self.take(point, action, attempt, span)):
                 return retry
-            self.rejected.append(retry.step)
             latest = retry if retry.faults and retry.step.changes else latest
         return None
 
-    async def _again(self, point: Point, faulty: Turn, attempt: int) -> Action:
+    async def take_over(self, point: Point, faulty: Turn, snapshot: str) -> Turn | None:
+        """The suggested action, if there is one and the helper accepts it."""
         suggestion = next((piece.suggestion for piece in faulty.faults if piece.suggestion), None)
-        if suggestion and self.help.takeover:
-            return Action(suggestion)
-        messages = (*point.messages, *self.help.hints.messages(faulty.faults, faulty.step.action))
-        sampling = dataclasses.replace(self.config.sampling, temperature=self.help.temperature)
-        action = await self.policy.act(messages, (*self.key, len(point.steps), attempt), sampling)
-        self.history.calibrate(messages, action)
-        return action
+        if not (self.help.takeover and suggestion):
+            return None
+        await self.workspace.sandbox.restore(snapshot)
+        turn = await self.take(point, Action(suggestion), attempt=1)
+        return turn if await self._accepts(point, faulty, turn) else None
+
+    async def _accepts(self, point: Point, faulty: Turn, retry: Turn) -> bool:
+        moment, seconds = self._moment(point), self.config.wait_seconds
+        if not (accepted := await ask(self.help.helper.accepts, faulty, retry, moment, seconds=seconds)):
+            self.rejected.append(retry.step)
+        return accepted
 
     async def take(
         self, point: Point, action: Action, attempt: int = 0, span: int | None = None, review: bool = True

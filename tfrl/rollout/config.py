@@ -109,4 +109,4 @@ class Help:
     hints: HintFormat = field(default_factory=HintFormat)
     helper: Helper = field(default_factory=AtEachFault)
     rewinds: int = 0  # How many edits that only hindsight blames are retried, after the episode's end.
-    takeover: bool = False  # Where feedback suggests an action, that is played, and no retry is sampled.
+    takeover: bool = False  # Where feedback suggests an action, that is played before any retry.

@@ -38,6 +38,9 @@ def pytest_runtest_logstart() -> None:
     _hosts.clear()
 
 
+pytest_collectstart = pytest_runtest_logstart
+
+
 def pytest_runtest_logreport(report: Any) -> None:
     if report.when == "call" or not report.passed:
         _note(report)
@@ -52,7 +55,7 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
     elif error is not None:
         lines = [line.strip() for line in str(error).splitlines() if re.search(r"\w", line)]
         text = "{}: {}".format(type(error).__name__, (lines or [""])[0])
-        if _hosts or is_unanswered(error):
+        if is_unanswered(error) or (_hosts and not isinstance(error, (ImportError, NameError, SyntaxError))):
             text = f"{text[:120]} (no server answers)"
         elif any(re.search(r"\b[Dd]ownload", line) for line in lines[1:]):
             text = f"{text[:120]} (wants a download)"
