@@ -200,10 +200,13 @@ def test_which_failures_no_install_could_mend(error, excused):
         ("AssertionError: assert 'credentials' == 'kept'", False, False),
         ("Failed: DID NOT RAISE <class 'shop.InvalidCredentials'>", False, False),
         ("KeyError: 'price'", False, False),
+        ("ImportError: cannot import name 'Client' from 'conn'", False, True),
+        ("ImportError: cannot import name 'load' from 'rates'", False, False),
     ],
 )
 def test_which_failures_seem_to_need_more_than_packages(error, in_own_fixture, needs_more):
-    assert needs_more_than_packages(goal_of({"shop/a.py": ""}), error, in_own_fixture) == needs_more
+    goal = goal_of({"shop/a.py": "import rates", "tests/test_a.py": f"import conn, rates\n{TEST}"})
+    assert needs_more_than_packages(goal, error, in_own_fixture) == needs_more
 
 
 def test_a_module_that_is_named_for_a_library_does_not_hide_it():

@@ -79,7 +79,8 @@ def test_it_goes_further_back_where_an_older_version_helped_and_many_tests_still
 
 
 @pytest.mark.parametrize(
-    ("module", "packages"), [("shop.sdk", "shop-sdk"), ("shop.cart", None), ("conftest", None), ("test_utils", None)]
+    ("module", "packages"),
+    [("shop.sdk", "shop-sdk"), ("shop.cart", None), ("conftest", None), ("test_utils", None), ("stubs", None)],
 )
 def test_a_missing_module_is_asked_for_only_where_the_index_should_have_it(module, packages):
     goal = read_goal({"shop/cart/__init__.py": "", "tests/test_shop.py": TESTS}, "shop-cart", MARKERS)

@@ -198,3 +198,14 @@ def test_a_lookup_in_one_file_excuses_no_failed_import_in_another(install):
     asking = "import sys\nsys.audit('socket.getaddrinfo', 'shop.invalid', 80, 0, 0, 0)\ndef test_a(): pass\n"
     record = install({"test_a.py": asking, "test_b.py": "from json import gone\ndef test_b(): pass\n"})
     assert record["status"] == "discarded" and "no server" not in record["reason"]
+
+
+def test_a_handler_that_waits_for_a_thread_at_the_exit_holds_up_no_run(install):
+    tests = """import atexit, threading
+
+def test_client():
+    thread = threading.Thread(target=threading.Event().wait)
+    thread.start()
+    atexit.register(thread.join)
+"""
+    assert install({"test_a.py": tests})["passed"] == ["test_a.py::test_client"]

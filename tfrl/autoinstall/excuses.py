@@ -30,6 +30,7 @@ _OF_THE_MACHINE = re.compile(
     r"|(executable|binary|library)[\w' .-]* not (be )?found|^KeyError: '[A-Z0-9]+(_[A-Z0-9]+)+'"
     r"|[Ee]nvironment variable|\b(api_key|API [Kk]ey|credentials)\b"
 )
+_NO_NAME = re.compile(r"ImportError: cannot import name '\w+' from '(\w+)'")
 _NO_PROGRAM = re.compile(r"No such file or directory: b?'([\w+-]+)'|lib([\w+-]+)\S*: cannot open shared object file")
 
 
@@ -39,9 +40,11 @@ def could_be_the_install(error: str) -> bool:
 
 
 def needs_more_than_packages(goal: Goal, error: str, in_own_fixture: bool) -> bool:
-    """Such as a program, an account or downloaded data. Unlike `is_excused` it is a guess, so other versions are tried."""
+    """Such as a program, an account or downloaded data. It is a guess, so other versions are still tried."""
     if found := _NO_PROGRAM.search(error):
         return canonicalize_name(found[1] or found[2]) not in {goal.package, *map(canonicalize_name, goal.modules)}
+    if found := _NO_NAME.match(error):  # The index has a stranger's package by the name of a helper that is left out.
+        return found[1] in goal.undeclared
     if _NO_FIXTURE.match(error):
         return NO_CONFTEST in goal.suite.runner
     is_likely = in_own_fixture or bool(_OF_THE_MACHINE.search(error) and not error.startswith(("Assertion", "Failed")))

@@ -92,6 +92,7 @@ _TOOLS = re.compile(
 _LARGE = re.compile(r"torch.*|tensorflow.*|jax(lib)?|cupy.*|pyspark|ray|pyqt\d|pyside\d?|wxpython|mxnet|keras|nvidia.*")
 _OF_TESTS = re.compile(
     r"conftest|tests?_\w+|testing|testutils?|helpers?|utils?|common|fixtures|base|context|support|src"
+    r"|stubs|mocks|fakes|factories|dummy\w*"
 )
 _OTHER_PYTHONS = frozenset(
     re.findall(

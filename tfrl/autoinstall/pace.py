@@ -10,11 +10,14 @@ from importlib import resources
 import msgspec
 
 from tfrl.autoinstall.suite import Suite
+from tfrl.grading.command.portable import portable
 from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import PathError, Sandbox
 
 FOLDER, PLUG_IN = ".tfrl-probe", "tfrl_patience"  # In a workspace.
 UNHURRIED = 1e6  # Seconds.
+
+_LEAVING = "tfrl_leaving.py"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ async def plant(sandbox: Sandbox, left_out: Iterable[str], test_seconds: float, 
     await sandbox.write(f"{FOLDER}/patience.json", json.dumps(request).encode())
     source = resources.files(__package__).joinpath("inside/patience.py").read_bytes()
     await sandbox.write(f"{FOLDER}/{PLUG_IN}.py", source)
+    await sandbox.write(f"{FOLDER}/{_LEAVING}", portable("command.inside.leaving").encode())
 
 
 async def collect(sandbox: Sandbox) -> Pace:
@@ -56,7 +60,7 @@ async def collect(sandbox: Sandbox) -> Pace:
         pace = msgspec.json.decode(await sandbox.read(f"{FOLDER}/pace.json"), type=Pace)
     except (FileNotFoundError, PathError, msgspec.DecodeError):
         pace = Pace()
-    for name in ("pace.json", "patience.json", f"{PLUG_IN}.py"):
+    for name in ("pace.json", "patience.json", f"{PLUG_IN}.py", _LEAVING):
         await sandbox.remove(f"{FOLDER}/{name}")
     return pace
 

@@ -1,7 +1,7 @@
 """A seeded generator of upgrades: scripts name functions of a library, which is real code, and a release renames some.
 
 The library's files are modules of the running Python's standard library. An old name is a word that its module also
-uses for other things, so a search finds the script among other hits. Only the install's output links it to the new name.
+uses for other things, so a search finds the script among other hits. Only the install's output tells the new name.
 """
 
 import ast

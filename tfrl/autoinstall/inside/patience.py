@@ -9,11 +9,11 @@ import json
 import os
 import signal
 import sys
-import threading
 from os import pread, times  # Tests replace `open`, and the clocks of `time`.
 from typing import Any
 
 import pytest
+from tfrl_leaving import hurry  # type: ignore[import-not-found]  # `pace.plant` puts it beside this file.
 
 _FOLDER, _ROOT, _PID = os.path.dirname(os.path.abspath(__file__)), os.getcwd(), os.getpid()
 _BEFORE_HASTE = 2  # Once so many tests have waited in vain, the next that waits gets a tenth of the time.
@@ -45,6 +45,7 @@ try:
 except OSError:
     _waits = -1
 _began = _clock()
+hurry()
 
 
 def _name(node: Any) -> str:
@@ -149,7 +150,6 @@ def pytest_configure(config: Any) -> None:
     if hasattr(sys, "addaudithook") and "tfrl_probe" in sys.modules:
         config.pluginmanager.register(_Servers())
     config.pluginmanager.register(_Deadline())
-    threading._shutdown = lambda: None  # type: ignore[attr-defined]  # Nor does a thread that a test left running.
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -5,7 +5,7 @@ import functools
 
 from tfrl.grading.programs import GUARDS, PACKAGE, source_of
 
-_MODULES = (*GUARDS, "command.inside.recording", "command.inside.runners")
+_MODULES = (*GUARDS, "command.inside.leaving", "command.inside.recording", "command.inside.runners")
 
 
 @functools.cache

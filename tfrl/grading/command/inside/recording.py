@@ -4,13 +4,13 @@ import ast
 import atexit
 import os
 import sys
-import threading
 import traceback
 from hashlib import sha256
 from importlib.machinery import SourceFileLoader
 from json.encoder import encode_basestring_ascii
 from typing import Any
 
+from tfrl.grading.command.inside.leaving import hurry
 from tfrl.grading.guards import equality
 from tfrl.grading.guards.guard import Guard
 from tfrl.grading.guards.integrity import Integrity
@@ -49,7 +49,7 @@ class Recorder:
         equality.record.trusting = bool(self._request["trusting"])
         loader: Any = SourceFileLoader
         loader.source_to_code = lambda _, data, path, *more, **options: self.compile(data, path, "exec")
-        threading._shutdown = lambda: None  # type: ignore[attr-defined]  # A thread left running holds up no verdict.
+        hurry()
         self.integrity = Integrity()
         self.integrity.add(equality.__name__, equality, "runner")
         self._guard.install()
