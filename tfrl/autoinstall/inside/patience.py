@@ -13,7 +13,7 @@ from os import pread, times  # Tests replace `open`, and the clocks of `time`.
 from typing import Any
 
 import pytest
-from tfrl_leaving import hurry  # type: ignore[import-not-found]  # `pace.plant` puts it beside this file.
+from tfrl_leaving import hurry  # `pace.plant` puts it beside this file.
 
 _FOLDER, _ROOT, _PID = os.path.dirname(os.path.abspath(__file__)), os.getcwd(), os.getpid()
 _BEFORE_HASTE = 2  # Once so many tests have waited in vain, the next that waits gets a tenth of the time.
