@@ -77,7 +77,8 @@ def plain(source: str, install: str = "-e .", pytest: str = "", before: str = ""
     counts = {name: int(count) for count, name in re.findall(r"(\d+) (passed|failed|skipped|error)", last)}
     if counts.keys() != {"passed"}:  # For whoever improves the set-up.
         print(source, _PASSED.sub("", output)[-3000:], sep="\n", file=sys.stderr)
-    return {"installed": not built.returncode, "passed": 0, **counts, "ids": _PASSED.findall(output)}
+    ids = _PASSED.findall(output.replace(str(root), "/workspace"))  # As a sandbox spells the path in an id.
+    return {"installed": not built.returncode, "passed": 0, **counts, "ids": ids}
 
 
 def list_of(part: str, project: str) -> Path:
