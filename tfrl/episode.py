@@ -216,6 +216,11 @@ class Feedback:
         return (self.shown_by or (self.step, self.attempt)) == (step.index, step.attempt)
 
 
+def suggestion_of(feedback: Sequence[Feedback]) -> str:
+    """The first action that any of it suggests, or ""."""
+    return next((piece.suggestion for piece in feedback if piece.suggestion), "")
+
+
 @dataclass(frozen=True)
 class Dropped:
     """A piece that was not kept. It may quote hidden tests, so it is for people alone: no model may see it."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfrl.episode import Feedback, Message
+from tfrl.episode import Feedback, Message, suggestion_of
 from tfrl.errors import InputError
 
 _PLACEHOLDER = re.compile(r"\{(\w*)\}")
@@ -34,7 +34,7 @@ class HintFormat:
 
     def messages(self, feedback: Sequence[Feedback], action: str = "") -> tuple[Message, ...]:
         """The turns that go just before `action`, which `feedback` is about."""
-        suggestion = next((piece.suggestion for piece in feedback if piece.suggestion), "")
+        suggestion = suggestion_of(feedback)
         turns = self.spelt_out if self.spelt_out and suggestion else self.turns
         return tuple(
             Message("assistant" if index % 2 else "user", _fill(turn, feedback, suggestion, action))

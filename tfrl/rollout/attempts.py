@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfrl.chat.syntax import syntax_named
-from tfrl.episode import Action, ContextOverflow, Feedback, Ids, Key, Message, Policy, Step
+from tfrl.episode import Action, ContextOverflow, Feedback, Ids, Key, Message, Policy, Step, suggestion_of
 from tfrl.feedback.annotator import View
 from tfrl.feedback.probe import Prober
 from tfrl.feedback.review import Reviewer
@@ -91,7 +91,7 @@ class Attempts:
 
     async def take_over(self, point: Point, faulty: Turn, snapshot: str) -> Turn | None:
         """The suggested action, if there is one and the helper accepts it."""
-        suggestion = next((piece.suggestion for piece in faulty.faults if piece.suggestion), None)
+        suggestion = suggestion_of(faulty.faults)
         if not (self.help.takeover and suggestion):
             return None
         await self.workspace.sandbox.restore(snapshot)

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from tfrl.credit.loss import LossName
 from tfrl.credit.trajectory import Target, Trajectory
+from tfrl.episode import suggestion_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,6 @@ class Corrections:
     def targets(self, trajectory: Trajectory) -> Iterator[Target]:
         chat = trajectory.chat
         for turn in trajectory.turns:
-            if suggestion := next((fault.suggestion for fault in turn.faults if fault.suggestion), None):
+            if suggestion := suggestion_of(turn.faults):
                 ids, start = chat.aside(chat.at_prompt(turn.context)[0], chat.written(suggestion))
                 yield Target(turn, self.weight, (ids[:start], ids[start:]))
