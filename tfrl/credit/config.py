@@ -100,11 +100,11 @@ class CreditConfig(Bounded):
                 raise InputError(f"the loss of {name} is {loss!r}. Give an instance, or one of {get_args(LossName)}")
             if not set(needs_of(loss)) <= set(get_args(Need)):
                 raise InputError(f"the loss of {name} needs {needs_of(loss)!r}. Give a tuple among {get_args(Need)}")
-        if not self.helps <= {"retry", "interleave", *["takeover"] * self.takeover}:
+        if not self.helps <= {"retry", "interleave"}:
             raise InputError(f"a channel's help must be 'retry' or 'interleave', but they have {sorted(self.helps)}")
         if self.takeover and not self.corrections:
             raise InputError("takeover needs corrections above 0, which trains the actions that are taken over")
-        if self.value and self.helps:
+        if self.value and (self.helps or self.takeover):
             raise InputError("value cannot go with retry, interleave or takeover: it would learn what help is worth.")
 
     @functools.cached_property
@@ -156,8 +156,12 @@ class CreditConfig(Bounded):
     @property
     def helps(self) -> set[str]:
         """A channel is the one switch of its kind of help, in the rollout as in the loss."""
-        helps = {help for channel in self.active_channels if (help := getattr(channel, "help", ""))}
-        return helps | {"takeover"} if self.takeover else helps
+        return {help for channel in self.active_channels if (help := getattr(channel, "help", ""))}
+
+    @property
+    def replacing(self) -> dict[str, float]:
+        """The settings, by their paths, that put another action in a faulty one's place. No harness allows that."""
+        return {f"credit.{name}": getattr(self, name) for name in ("retry", "follow", "takeover")}
 
     @property
     def estimator(self) -> Estimator:

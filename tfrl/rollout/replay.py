@@ -57,17 +57,7 @@ class Replayer:
         return True
 
     async def _again(self, step: Step, before: Mapping[str, str]) -> Step:
-        stage = self.stage
-        copy = Workspace(
-            await stage.open(),
-            self.grader,
-            stage.start.texts,
-            self.random,
-            stage.task.files,
-            stage.test_command,
-            stage.folder,
-            stage.task.extra,
-        )
+        copy = Workspace.of(self.stage, await self.stage.open(), self.grader, self.random)
         try:
             for change in sorted(changes_between(await copy.files(), before), key=lambda each: each.after is not None):
                 if change.after is None:

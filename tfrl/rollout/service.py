@@ -180,16 +180,7 @@ class RolloutService:
                 scene = await staging.scene()
             async with closing(await scene.stage.open()) as sandbox:
                 key, staged = (*job.key, member), scene.stage
-                workspace = Workspace(
-                    sandbox,
-                    scene.grader,
-                    staged.start.texts,
-                    Random(str(key)),
-                    staged.task.files,
-                    staged.test_command,
-                    staged.folder,
-                    staged.task.extra,
-                )
+                workspace = Workspace.of(staged, sandbox, scene.grader, Random(str(key)))
                 agent = Agent(staged, scene.prober, player, workspace, self.config, key, reviewer, job.help or Help())
                 return Played(index, member, await agent.run(self.reward, job.demonstration), scene, reviewer)
         except Refused:

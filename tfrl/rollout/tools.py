@@ -10,6 +10,7 @@ from random import Random
 from typing import Any, Protocol
 
 from tfrl.episode import CaseResult, Parameter, Status, ToolSpec
+from tfrl.grading.stage import Stage
 from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import Limit, Sandbox
 from tfrl.tasks import layout
@@ -32,6 +33,11 @@ class Workspace:
     test_command: Callable[[Mapping[str, str]], str] = lambda files: ""
     folder: str = ""  # Where it lies in an image. A tool's `path` may then be a full one.
     extra: Mapping[str, Any] = field(default_factory=dict)  # The task's, for a tool that stands for the world outside.
+
+    @classmethod
+    def of(cls, stage: Stage, sandbox: Sandbox, grader: Grader, random: Random) -> "Workspace":
+        task = stage.task
+        return cls(sandbox, grader, stage.start.texts, random, task.files, stage.test_command, stage.folder, task.extra)
 
     async def files(self) -> dict[str, str]:
         """Without the caches of tools, so that running one is no edit."""

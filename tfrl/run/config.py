@@ -125,7 +125,7 @@ class RunConfig(Bounded):
             "credit.advantage": "policy" in credit.active or credit.channels or credit.terms or credit.value,
             "credit.policy_loss": any(channel.loss == "policy" for channel in credit.active_channels),
             "credit.teacher": credit.needing("teacher"),
-            "helper": credit.helps or self.helper == AtEachFault(),
+            "helper": self.help or self.helper == AtEachFault(),
         }
         return [name for name, used in called.items() if operator.attrgetter(name)(self) and not used]
 
@@ -138,7 +138,7 @@ class RunConfig(Bounded):
 
     @property
     def help(self) -> Help | None:
-        if not (helps := self.credit.helps):
+        if not (helps := self.credit.helps) and not self.credit.takeover:
             return None
         retries = self.retries if "retry" in helps else 0
         return Help(

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tfrl.chat.hint import HintFormat
 from tfrl.chat.template import Chat
-from tfrl.episode import Episode, Feedback, Group, Ids, Key
+from tfrl.episode import Episode, Feedback, Group, Ids, Key, suggestion_of
 from tfrl.errors import InputError
 from tfrl.learn.score import action_logprobs
 from tfrl.report.intervals import paired
@@ -135,8 +135,7 @@ def _right_actions(
     """For each faulty step whose right action is known: its context, the same with the hint, and that action."""
     for step in episode.steps:
         faults = [piece for piece in feedback if piece.fault and piece.step == step.index]
-        suggestion = next((piece.suggestion for piece in faults if piece.suggestion), None)
-        if suggestion and step.span is not None:
+        if (suggestion := suggestion_of(faults)) and step.span is not None:
             context = episode.context(step.span)
             ids, start = chat.aside(context, chat.written(suggestion))
             yield context, chat.insert(context, hints.messages(faults, step.action)), ids[start:]

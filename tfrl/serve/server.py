@@ -135,7 +135,7 @@ def _check_recording(config: RunConfig, workdir: str | Path) -> None:
     if config.init_from and storage.absolute(config.init_from) == storage.absolute(workdir):
         raise InputError(f"to go on with {workdir}, give the --policy that it was started with")
     needless = {name: getattr(config, name) for name in ("tasks", "demonstrations", "staleness", "hosts", "stop_at")}
-    needless |= {f"credit.{name}": getattr(config.credit, name) for name in ("retry", "follow", "takeover")}
+    needless |= config.credit.replacing
     if names := [name for name, value in needless.items() if value]:
         raise InputError(
             f"a harness plays the episodes, so {', '.join(names)} cannot be set. Start from --recipe=harness"

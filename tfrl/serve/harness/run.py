@@ -99,9 +99,7 @@ def _check(config: RunConfig, workdir: str | Path) -> None:
     own = {
         "demonstrations": config.demonstrations,
         "hosts": config.hosts,
-        "credit.retry": config.credit.retry,
-        "credit.follow": config.credit.follow,
-        "credit.takeover": config.credit.takeover,
+        **config.credit.replacing,
         "rollout.compaction.budget": config.rollout.compaction.budget,
     }
     if names := [name for name, value in own.items() if value]:
