@@ -11,7 +11,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["tfrl", "tfrl.*"]),
-    package_data={"": ["py.typed", "*.pyi", "*.html", "*.jinja", "*.css", "*.js", "*.txt"]},
+    package_data={"": ["py.typed", "*.pyi", "*.html", "*.jinja", "*.css", "*.js", "*.txt", "*.toml"]},
     entry_points={"console_scripts": ["tfrl = tfrl.cli.main:main"]},
     install_requires=[
         "absl-py>=2.1,<3",

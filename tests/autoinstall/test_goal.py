@@ -28,6 +28,7 @@ def goal_of(files):
         {"pyproject.toml": '[dependency-groups]\ntest = [{include-group = "a"}]\na = ["mock"]'},
         {"pyproject.toml": '[dependency-groups]\ndev = ["mock", "ruff", "old; python_version < \'3\'"]'},
         {"pyproject.toml": '[tool.poetry.group.test.dependencies]\nmock = "^4"'},
+        {"pyproject.toml": '[dependency-groups]\npytest = ["pytest"]\ndev = ["mock"]'},
         {"setup.py": "NEEDS = ['mock']\nsetup(tests_require=NEEDS)"},
         {"setup.cfg": "[options.extras_require]\ntesting =\n  mock\n  pytest"},
         {"tox.ini": "[testenv]\ndeps =\n  -r{toxinidir}/needs.txt\n  pypy: cffi", "needs.txt": "mock # why"},
@@ -190,6 +191,8 @@ def test_which_failures_no_install_could_mend(error, excused):
     [
         ("FileNotFoundError: [Errno 2] No such file or directory: 'ffmpeg'", False, True),
         ("ImportError: libGL.so.1: cannot open shared object file: No such file or directory", False, True),
+        ("DriverError: dlopen() failed: sqlite_driver: cannot open shared object file", False, True),
+        ("ImportError: /workspace/shop/_c.so: cannot open shared object file", False, False),
         ("KeyError: 'SHOP_TOKEN'", False, True),
         ("ClusterError: pg_ctl init exited with status 1", True, True),
         ("FileNotFoundError: [Errno 2] No such file or directory: 'shop'", False, False),

@@ -12,7 +12,7 @@ from tests.projects import FLAT, SHOP, TESTS
 from tfrl.autoinstall import audit
 from tfrl.autoinstall.config import InstallConfig
 from tfrl.autoinstall.goal import dates_for, read_goal
-from tfrl.autoinstall.rules import next_move
+from tfrl.autoinstall.rules import State, next_move
 from tfrl.autoinstall.trial import Report
 from tfrl.episode import Call
 from tfrl.run.autoinstall import AutoinstallConfig
@@ -80,7 +80,15 @@ def test_it_goes_further_back_where_an_older_version_helped_and_many_tests_still
 
 @pytest.mark.parametrize(
     ("module", "packages"),
-    [("shop.sdk", "shop-sdk"), ("shop.cart", None), ("conftest", None), ("test_utils", None), ("stubs", None)],
+    [
+        ("shop.sdk", "shop-sdk"),
+        ("vcr", "vcrpy"),
+        ("google.rpc", "protobuf googleapis-common-protos"),
+        ("shop.cart", None),
+        ("conftest", None),
+        ("test_utils", None),
+        ("stubs", None),
+    ],
 )
 def test_a_missing_module_is_asked_for_only_where_the_index_should_have_it(module, packages):
     goal = read_goal({"shop/cart/__init__.py": "", "tests/test_shop.py": TESTS}, "shop-cart", MARKERS)
@@ -95,6 +103,23 @@ def test_a_module_that_no_package_is_named_for_is_looked_for_among_the_projects(
         (Call("install", {"packages": "rates-live"}), "The install failed."),
     ]
     assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: ratesio-live-feed"}
+
+
+def test_so_is_a_fixture_that_no_plug_in_is_named_for():
+    goal = read_goal(FLAT | {"requirements-all.txt": "respx\nother"}, "shop", MARKERS)
+    history = [
+        (Call("test"), "1 passed, 2 failed.\nfixture 'respx_mock' not found"),
+        (Call("install", {"packages": "pytest-respx"}), "The install failed."),
+    ]
+    assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: respx"}
+
+
+def test_an_older_runner_is_taken_back_if_it_only_keeps_tests_from_being_counted():
+    history = [
+        (Call("test"), "0 passed, 9 failed.\nAssertionError: no"),
+        (Call("install", {"packages": "'pytest<7'"}), "0 passed, 2 failed.\nAssertionError: no"),
+    ]
+    assert State.after(history).fruitless() == [("pytest<7",)]
 
 
 def test_where_no_test_runs_a_package_of_the_project_that_the_error_asks_for_is_installed():

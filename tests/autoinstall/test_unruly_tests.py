@@ -6,7 +6,7 @@ import pytest
 
 from tests import projects
 from tests.projects import FLAT, SHOP, TESTS
-from tfrl.autoinstall import activity
+from tfrl.autoinstall import activity, examine, pace
 from tfrl.autoinstall.record import Record
 from tfrl.autoinstall.tally import tally
 from tfrl.episode import CaseResult
@@ -209,3 +209,34 @@ def test_client():
     atexit.register(thread.join)
 """
     assert install({"test_a.py": tests})["passed"] == ["test_a.py::test_client"]
+
+
+@pytest.mark.parametrize(("fails", "slow"), [(False, []), (True, ["test_a.py::test_b"])])
+def test_failing_tests_use_up_a_run_sooner_than_quick_passes(install, monkeypatch, fails, slow):
+    monkeypatch.setattr(examine, "_DELAY_SHARE", 0.001)
+    tests = f"import time\ndef test_a():\n    time.sleep(0.7)\n    assert not {fails}\ndef test_b(): pass\n"
+    assert install({"test_a.py": "def test_0(): pass\n" + tests})["slow"] == slow
+
+
+def test_a_run_skips_its_last_tests_before_its_limit_would_end_it(install, monkeypatch):
+    monkeypatch.setattr(pace, "_OF_THE_LIMIT", -1.0)
+    record = install({"test_a.py": "def test_a(): pass\n"})
+    assert (record["reason"], record["slow"]) == ("every test is skipped or too slow", ["test_a.py::test_a"])
+
+
+PASSING = "import os, pytest\n@pytest.mark.parametrize('n', range(10))\ndef test_passes(n): pass\n"
+RECORDED = """@pytest.mark.parametrize("n", range(9))
+def test_recorded(n):
+    raise RuntimeError(f"Invalid recording {os.path.abspath('tests/recordings')}")
+"""
+
+
+def test_data_that_a_release_left_out_discards_nothing_whatever_is_raised_for_it(install):
+    loading = "FIRST = [][0]\n" + "".join(f"def test_{n}(): pass\n" for n in range(9))
+    assert install({"tests/test_a.py": PASSING + RECORDED, "tests/test_b.py": loading})["status"] == "ready"
+
+
+def test_the_reason_for_a_discard_names_a_failure_that_has_no_excuse(install):
+    wrong = "@pytest.mark.parametrize('n', range(5))\ndef test_wrong(n): raise ValueError(os.path.abspath('tests'))\n"
+    reason = install({"tests/test_a.py": PASSING + RECORDED + wrong})["reason"]
+    assert reason == "only 10 of 15 tests pass: ValueError: /workspace/tests"

@@ -33,7 +33,7 @@ class InstallConfig(Bounded):
     min_passing: PositiveShare = 0.8  # The share of tests, not counting skips, that must pass.
     repeats: Annotated[int, Meta(ge=2)] | None = None  # Runs of the tests. By default 12, or down to 2 if slow.
     test_seconds: Seconds = 20.0  # A test of pytest that takes longer is stopped, and left out.
-    suite_seconds: Seconds = 240.0  # Nor is one begun after so long in a run.
+    suite_seconds: Seconds = 600.0  # Nor is one begun after so long in a run, or 40% of it in slow and failing tests.
     generated: tuple[str, ...] = ()  # Patterns of the project's files that an install may write, as `*_pb2.py`.
     limits: Limits = dataclasses.field(default=LIMITS)
 

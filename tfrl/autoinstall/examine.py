@@ -2,10 +2,9 @@
 
 import dataclasses
 import logging
-import re
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from pathlib import Path
 
 from tfrl.autoinstall import audit
@@ -18,7 +17,7 @@ from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.pace import Pace
 from tfrl.autoinstall.record import Record, discarded
 from tfrl.autoinstall.tally import tally
-from tfrl.autoinstall.trial import Notes, collect_probe, plant_probe, report_of, weight
+from tfrl.autoinstall.trial import RUNNER, SUSPECT, Notes, collect_probe, plant_probe, report_of, weight
 from tfrl.episode import CaseResult
 from tfrl.errors import InputError
 from tfrl.grading.check import REPEATS
@@ -33,8 +32,8 @@ IsNowhere = Callable[[str], Awaitable[bool]]
 
 _log = logging.getLogger(__name__)
 
-_OF_ANOTHER_PACKAGE = re.compile(r"\((?!pluggy |pytest )\S+ \S+ is installed\)$")
 _ENOUGH_FOR_A_GUESS = 10  # Tests that pass. With fewer, the install itself is in doubt.
+_DELAY_SHARE = 0.4  # Of a run's time. Every task pays for it again, and gains few tests.
 _FEW_REPEATS = 3
 _PATIENCE_SECONDS = {2: 60.0, _FEW_REPEATS: 15.0}  # So many runs are enough once they have taken so long.
 
@@ -51,12 +50,13 @@ class Runs:
     async def next(self, seconds: float = pacing.UNHURRIED, command: str = "") -> tuple[Run, Notes]:
         """No test is begun after `seconds`. Outside Python, another `command` may run some of the tests."""
         limits = dataclasses.replace(self._config.limits, file_bytes=2**26)
+        allowance = pacing.Allowance(self._config.test_seconds, seconds, _DELAY_SHARE * seconds)
         sides = {"solution": [], "tests": list(self._goal.suite.defined), "hidden": [], "known": []}
         while True:
             async with closing(await self._backend.open({}, limits, self._environment)) as sandbox:
                 if self._language:  # Its runners have time-outs of their own.
                     return await run_command(sandbox, command or self._goal.suite.command, "", sides), Notes()
-                await pacing.plant(sandbox, self.pace.left_out, self._config.test_seconds, seconds)
+                await pacing.plant(sandbox, self.pace.left_out, allowance, limits)
                 probed = await plant_probe(sandbox, pacing.without_files(self._goal.suite, self.pace.stuck).command)
                 run = await run_command(sandbox, probed, "", sides, self._trusting)
                 notes, self.pace = await collect_probe(sandbox), self.pace.then(await pacing.collect(sandbox))
@@ -80,11 +80,15 @@ async def examine(
     doing("running all the tests")
     first, notes = await runs.next(config.suite_seconds)
     record = dataclasses.replace(record, test_seconds=round(time.monotonic() - began, 2))
-    cases, report = [_cases(first)], report_of(goal, notes, first.output)
-    cause = next((f": {problem}" for problem in report.problems if not problem.startswith("Skipped")), "")
-    if language := known.named(record.language):
-        cause = f": {language.cause(output_of(first))}".removesuffix(": ")
+    cases = [_cases(first)]
+    language = known.named(record.language)
+
+    def cause_of(notes: Notes) -> str:
+        problems = [language.cause(output_of(first))] if language else report_of(goal, notes, first.output).problems
+        return next((f": {problem}" for problem in problems if problem and not problem.startswith("Skipped")), "")
+
     if first.fault:
+        cause = cause_of(notes)
         if not (language or config.test_command or first.limit) and (bare := _without_conftest(goal, first, cause)):
             second = await examine(
                 backend, environment, dataclasses.replace(record, goal=bare), source, config, is_nowhere
@@ -106,23 +110,29 @@ async def examine(
         goal=dataclasses.replace(goal, suite=pacing.without_files(goal.suite, runs.pace.stuck)),
         slow=runs.pace.left_out,
     )
-    passed, blamed = len(record.passed), set(record.failed)
-    if passed and passed < config.min_passing * (passed + sum(weight(goal, test) for test in blamed)):
-        blamed -= await _excused(goal, cases[0], notes, is_nowhere)
-    failed = sum(weight(goal, test) for test in blamed)
-    if not passed and not failed:
+    passed = len(record.passed)
+    excused = await _excused(goal, cases[0], notes, is_nowhere) if passed and _fails(record, (), config) else set()
+    if not passed and not record.failed:
         why = "flaky" if record.flaky else "skipped or too slow" if record.slow else "skipped"
         return discarded(record, f"every test is {why}"), notes
-    if passed < config.min_passing * (passed + failed):
+    if failed := _fails(record, excused, config):
+        cause = cause_of(dataclasses.replace(notes, errors=[e for e in notes.errors if mask(e[0]) not in excused]))
         return discarded(record, f"only {passed} of {passed + failed} tests pass{cause}"), notes
     return dataclasses.replace(record, status="ready", reason=""), notes
+
+
+def _fails(record: Record, excused: Collection[str], config: InstallConfig) -> int:
+    """How many tests fail with no excuse, if that is too many, and otherwise 0."""
+    assert record.goal
+    passed, failed = len(record.passed), sum(weight(record.goal, test) for test in record.failed if test not in excused)
+    return failed if passed < config.min_passing * (passed + failed) else 0
 
 
 def _without_conftest(goal: Goal, run: Run, cause: str) -> Goal | None:
     """Where a `conftest.py` stops every test for want of data or an account, many may not need it."""
     if NO_CONFTEST in goal.suite.runner or "conftest.py" not in run.output:
         return None
-    if could_be_the_install(cause) or _OF_ANOTHER_PACKAGE.search(cause):
+    if could_be_the_install(cause) or ((suspect := SUSPECT.search(cause)) and suspect[1] not in RUNNER):
         return None
     return dataclasses.replace(goal, suite=dataclasses.replace(goal.suite, runner=f"{goal.suite.runner} {NO_CONFTEST}"))
 

@@ -31,7 +31,9 @@ _OF_THE_MACHINE = re.compile(
     r"|[Ee]nvironment variable|\b(api_key|API [Kk]ey|credentials)\b"
 )
 _NO_NAME = re.compile(r"ImportError: cannot import name '\w+' from '(\w+)'")
-_NO_PROGRAM = re.compile(r"No such file or directory: b?'([\w+-]+)'|lib([\w+-]+)\S*: cannot open shared object file")
+_NO_PROGRAM = re.compile(
+    r"No such file or directory: b?'([\w+-]+)'|(?:lib| (?!lib))([\w+-]+)[\w.-]*: cannot open shared object file"
+)
 
 
 def could_be_the_install(error: str) -> bool:
@@ -39,7 +41,7 @@ def could_be_the_install(error: str) -> bool:
     return bool(_OF_PACKAGES.search(error))
 
 
-def needs_more_than_packages(goal: Goal, error: str, in_own_fixture: bool) -> bool:
+def needs_more_than_packages(goal: Goal, error: str, in_own_setup: bool) -> bool:
     """Such as a program, an account or downloaded data. It is a guess, so other versions are still tried."""
     if found := _NO_PROGRAM.search(error):
         return canonicalize_name(found[1] or found[2]) not in {goal.package, *map(canonicalize_name, goal.modules)}
@@ -47,7 +49,7 @@ def needs_more_than_packages(goal: Goal, error: str, in_own_fixture: bool) -> bo
         return found[1] in goal.undeclared
     if _NO_FIXTURE.match(error):
         return NO_CONFTEST in goal.suite.runner
-    is_likely = in_own_fixture or bool(_OF_THE_MACHINE.search(error) and not error.startswith(("Assertion", "Failed")))
+    is_likely = in_own_setup or bool(_OF_THE_MACHINE.search(error) and not error.startswith(("Assertion", "Failed")))
     return is_likely and not could_be_the_install(error)
 
 

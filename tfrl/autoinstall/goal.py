@@ -66,7 +66,7 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
 
     def group_lines(pattern: re.Pattern[str]) -> list[str]:
         chosen = (name for name in declared.groups if pattern.search(name) and not _NOT_THE_MAIN.search(name))
-        return usable(line for name in chosen for line in declared.groups[name])
+        return [line for line in usable(line for name in chosen for line in declared.groups[name]) if line != "pytest"]
 
     python_files = {path: text for path, text in files.items() if path.endswith(".py")}
     everything = {name_of(line): line for lines in reversed(declared.groups.values()) for line in usable(lines)}
@@ -83,7 +83,7 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     imported = ({names.package_of(module, everything) for module in in_code} | tested) & everything.keys()
     imported |= {names.package_of(module, everything) for module in spared}
     testing = group_lines(_FOR_TESTS) or group_lines(_FOR_WORK)
-    testing = [line for line in testing if line != "pytest" and (name_of(line) in tested or not _is_tool(line))]
+    testing = [line for line in testing if name_of(line) in tested or not _is_tool(line)]
     testing += [name for name in suite.plugins if name not in map(name_of, testing)]
     have = {"", "pytest", own, *map(name_of, (*testing, *(runtime or ())))}
     optional = sorted(name for name in imported if name_of(name) not in have and not names.is_large(name))

@@ -2,57 +2,15 @@
 
 import re
 import sys
+import tomllib
 from collections.abc import Iterable
+from importlib import resources
 
 from packaging.utils import canonicalize_name
 
 MISSING = re.compile(r"(?:No module named|could not import) '?(\w+)")
 
-# Only where the package is not named like its module.
-_PACKAGES = {
-    "attr": "attrs",
-    "bs4": "beautifulsoup4",
-    "Crypto": "pycryptodome",
-    "Cryptodome": "pycryptodomex",
-    "cv2": "opencv-python-headless",
-    "dateutil": "python-dateutil",
-    "dns": "dnspython",
-    "dotenv": "python-dotenv",
-    "factory": "factory-boy",
-    "git": "gitpython",
-    "google": "protobuf",
-    "grpc": "grpcio",
-    "hamcrest": "pyhamcrest",
-    "jose": "python-jose",
-    "jwt": "pyjwt",
-    "magic": "python-magic",
-    "multipart": "python-multipart",
-    "MySQLdb": "mysqlclient",
-    "nacl": "pynacl",
-    "nose": "pynose",
-    "OpenSSL": "pyopenssl",
-    "past": "future",
-    "PIL": "pillow",
-    "pkg_resources": "setuptools<81",
-    "distutils": "setuptools",
-    "psycopg2": "psycopg2-binary",
-    "zmq": "pyzmq",
-    "rest_framework": "djangorestframework",
-    "ruamel": "ruamel.yaml",
-    "serial": "pyserial",
-    "socks": "pysocks",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "slugify": "python-slugify",
-    "yaml": "pyyaml",
-    "websocket": "websocket-client",
-    "xdist": "pytest-xdist",
-    "zope": "zope.interface",
-    "bson": "pymongo",
-    "markdown_it": "markdown-it-py",
-    "pytest_lazyfixture": "pytest-lazy-fixture",
-    "pylab": "matplotlib",
-}
+_PACKAGES: dict[str, str] = tomllib.loads(resources.files(__package__).joinpath("packages.toml").read_text())
 # By the first word of an option, a setting, a mark or a fixture. Any other is taken for `pytest-WORD`.
 _PLUGINS = {
     **dict.fromkeys(("n", "numprocesses", "dist", "maxprocesses", "looponfailroots", "worker"), "pytest-xdist"),
@@ -116,9 +74,15 @@ def package_of(module: str, declared: Iterable[str] = ()) -> str:
     return next((name for name in spellings if name in declared), known)
 
 
+def package_of_part(module: str) -> str:
+    """For a module in a namespace that several packages share, such as `google.rpc`. "" if none is known."""
+    return _PACKAGES.get(module, "")
+
+
 def resembling(name: str, declared: Iterable[str]) -> list[str]:
     """The others that have each of its words, as grpcio-health-checking has those of grpc-health."""
-    return [each for each in declared if each != name and all(word in each for word in name.split("-"))]
+    words = name.removeprefix("pytest-").split("-")  # A library may bring its own plug-in.
+    return [each for each in declared if each != name and all(word in each for word in words)]
 
 
 def plugin_of(word: str) -> str:

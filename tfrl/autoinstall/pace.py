@@ -12,12 +12,22 @@ import msgspec
 from tfrl.autoinstall.suite import Suite
 from tfrl.grading.command.portable import portable
 from tfrl.sandbox.masking import mask
-from tfrl.sandbox.protocol import PathError, Sandbox
+from tfrl.sandbox.protocol import Limits, PathError, Sandbox
 
 FOLDER, PLUG_IN = ".tfrl-probe", "tfrl_patience"  # In a workspace.
 UNHURRIED = 1e6  # Seconds.
 
 _LEAVING = "tfrl_leaving.py"
+_OF_THE_LIMIT = 0.8  # The rest is for the last test, and for skipping the others.
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """In seconds. The time that a run waits for a core does not count."""
+
+    test: float = UNHURRIED
+    run: float = UNHURRIED  # No test is begun after so long, ...
+    delay: float = UNHURRIED  # ... or once the slow and the failing ones have taken so long.
 
 
 @dataclass(frozen=True)
@@ -46,9 +56,9 @@ def without_files(suite: Suite, left_out: Iterable[str]) -> Suite:
     )
 
 
-async def plant(sandbox: Sandbox, left_out: Iterable[str], test_seconds: float, run_seconds: float) -> None:
-    """The command must then have `FOLDER` on its path, and load `PLUG_IN`."""
-    request = {"left_out": list(left_out), "test_seconds": test_seconds, "run_seconds": run_seconds}
+async def plant(sandbox: Sandbox, left_out: Iterable[str], allowance: Allowance, limits: Limits) -> None:
+    """The command must then have `FOLDER` on its path, and load `PLUG_IN`. It ends before its `limits` would end it."""
+    request = {"left_out": list(left_out), **vars(allowance), "wall": _OF_THE_LIMIT * limits.wall_seconds}
     await sandbox.write(f"{FOLDER}/patience.json", json.dumps(request).encode())
     source = resources.files(__package__).joinpath("inside/patience.py").read_bytes()
     await sandbox.write(f"{FOLDER}/{PLUG_IN}.py", source)

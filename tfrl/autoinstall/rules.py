@@ -12,7 +12,7 @@ from tfrl.autoinstall import names
 from tfrl.autoinstall.declared import name_of
 from tfrl.autoinstall.excuses import is_excused
 from tfrl.autoinstall.goal import Goal
-from tfrl.autoinstall.trial import INSTALLED_COPY, Report
+from tfrl.autoinstall.trial import INSTALLED_COPY, RUNNER, SUSPECT, Report
 from tfrl.chat.syntax import Syntax
 from tfrl.episode import Action, Call, Key, Message, Sampling, ToolSpec
 
@@ -21,7 +21,6 @@ Words = tuple[str, ...]
 
 _EDITABLE = ("-e", ".")
 _OLDER_BUILD = ("setuptools<66", "wheel")  # The last to take the loose metadata of old projects.
-_SUSPECT = re.compile(r"\(([\w.-]+) (\S+) is installed\)$")
 _BOUND = re.compile(r"([\w.-]+)<(\d+(?:\.\d+)?)")
 _MISSING_PART = re.compile(r"No module named '(\w+(?:\.\w+)+)'")
 _WORD = re.compile(r"[\w.-]*\w")
@@ -31,7 +30,6 @@ _PLUGIN = re.compile(
 _DEMAND = re.compile(r"\b([Ii]nstall|requires|is required|(not|be) installed)\b")
 _BINARY = "--only-binary=:all:"  # What is merely optional is not worth a build.
 _AS_OF = "--exclude-newer="
-_RUNNER = frozenset({"pytest", "pluggy"})
 _NOT_THE_RUNNER = re.compile(r"(Assertion|\w+NotFound|Syntax)Error|\S*(Connection|URL|gai|OS)\w*[Ee]rror")
 _OF_AN_INTERFACE = re.compile(r"(Import|ModuleNotFound|Attribute|Type)Error|\w*Warning")
 _WORTH_A_GUESS = 0.02  # The share of tests that fail.
@@ -212,8 +210,8 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     for name in (name for error in errors if _DEMAND.search(error) for name in _mentioned_in(goal, error)):
         if name not in state.asked() and not (report.passed and names.is_large(name)):
             yield (_BINARY, name), "Install a package that the error asks for."
-    advice = "No package is named like the missing module, so install those of the project's that could hold it."
-    for name in (name for name in _missing(goal, errors) if (name,) in state.failed):
+    advice = "No package is named like what is missing, so install those of the project's that could hold it."
+    for name in (name for name in (*_missing(goal, errors), *_plugins(goal, errors)) if (name,) in state.failed):
         yield from _sifted((_BINARY,), tuple(names.resembling(name, goal.mentioned)), state, advice)
     # Tests that want one of these may be skipped, may fail, or may not even be defined.
     advice = "More tests may run with the optional packages, so install those."
@@ -236,13 +234,14 @@ def _sifted(options: Words, packages: Words, state: State, advice: str) -> Itera
 
 
 def _missing(goal: Goal, problems: Sequence[str]) -> Words:
-    modules = (name for problem in problems if not _SUSPECT.search(problem) for name in names.MISSING.findall(problem))
+    modules = (name for problem in problems if not SUSPECT.search(problem) for name in names.MISSING.findall(problem))
     packages = [names.package_of(name, goal.mentioned) for name in modules if name not in goal.local]
     # The project `a-b` with the module `a.b` shares `a` with the package `a-c`.
     for top, *rest in (name.split(".") for problem in problems for name in _MISSING_PART.findall(problem)):
         name, is_shared = name_of("-".join([top, *rest])), top in goal.modules and goal.package.startswith(f"{top}-")
         if name in goal.mentioned or (is_shared and not name.startswith(goal.package)):
             packages.append(name)
+        packages.append(names.package_of_part(f"{top}.{rest[0]}"))
     return tuple(dict.fromkeys(name for name in packages if name and name != goal.package))
 
 
@@ -254,7 +253,7 @@ def _named(goal: Goal, problems: Sequence[str]) -> Iterator[str]:
 
 def _mentioned_in(goal: Goal, problem: str) -> Iterator[str]:
     present = {goal.package, "pytest", *map(name_of, (*(goal.runtime or ()), *goal.testing))}
-    for name in (names.package_of(word, goal.mentioned) for word in _WORD.findall(_SUSPECT.sub("", problem))):
+    for name in (names.package_of(word, goal.mentioned) for word in _WORD.findall(SUSPECT.sub("", problem))):
         if name in goal.mentioned and name not in present and not names.is_tool(name):
             yield name
 
@@ -281,13 +280,13 @@ def _as_it_was(goal: Goal, state: State, report: Report, errors: Sequence[str]) 
 
 
 def _older(goal: Goal, state: State, report: Report, errors: Sequence[str]) -> Iterator[tuple[Words, str]]:
-    suspects = {name_of(found[1]): found[2] for error in errors if (found := _SUSPECT.search(error))}
-    has_changed = any(_OF_AN_INTERFACE.match(error) and _SUSPECT.search(error) for error in errors)
+    suspects = {name_of(found[1]): found[2] for error in errors if (found := SUSPECT.search(error))}
+    has_changed = any(_OF_AN_INTERFACE.match(error) and SUSPECT.search(error) for error in errors)
     patience = 1 if not has_changed else 2 if report.passed > report.failed else 5
     advice = "That package is too new for the project, so install an older version."
     for name, version in suspects.items():
         spent = sum(found[1] == name for found in map(_bound_of, state.fruitless()) if found)
-        if name not in _RUNNER and spent < patience and (bound := _below(version)):
+        if name not in RUNNER and spent < patience and (bound := _below(version)):
             yield _bounded(state, name, bound), advice
     unexplained = any(not _NOT_THE_RUNNER.match(error) for error in errors)
     many = unexplained and report.failed > _WORTH_A_GUESS * report.passed
@@ -295,10 +294,10 @@ def _older(goal: Goal, state: State, report: Report, errors: Sequence[str]) -> I
     helped = state.applied[: len(state.applied) - len(state.fruitless())]
     bounds = {found[1]: found[2] for found in map(_bound_of, helped) if found}
     for name, bound in bounds.items() if many and report.passed else ():
-        if name not in {*_RUNNER, "setuptools"} and (lower := _series_before(bound)):
+        if name not in {*RUNNER, "setuptools"} and (lower := _series_before(bound)):
             yield _bounded(state, name, lower), advice
     went_back = any(_AS_OF + date in words for date in goal.dates[-1:] for words in state.tried)
-    if suspects.keys() & _RUNNER or (many and not went_back):
+    if suspects.keys() & RUNNER or (many and not went_back):
         newest = int(suspects.get("pytest", "99").partition(".")[0])
         for major in (9, 8, 7):  # Each of these dropped ways of writing tests.
             if int(goal.oldest_pytest.partition(".")[0]) < major <= newest:

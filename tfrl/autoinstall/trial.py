@@ -18,9 +18,11 @@ from tfrl.sandbox.masking import mask
 from tfrl.sandbox.protocol import PathError, Sandbox
 
 INSTALLED_COPY = "An installed copy of the project hides the workspace."
+SUSPECT = re.compile(r"\(([\w.-]+) (\S+) is installed\)$")  # A problem's end names the package that raised it.
+RUNNER = frozenset({"pytest", "pluggy"})
 
 _FOLDER, _NOTES = pacing.FOLDER, ".tfrl-probe.json"
-_TRIAL_SHARE = 1 / 8  # Of the time for a whole run. It is enough to show what the tests lack.
+_TRIAL_SHARE = 1 / 20  # Of the time for a whole run. It is enough to show what the tests lack.
 _SHOWN = 8
 _COUNTS = re.compile(r"(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\.")
 _LAST_ERROR = re.compile(r"^(?:E +|ERROR: |.*: error: )(\S.*)|^([\w.]*(?:Error|Exception|Warning)\b.*)", re.MULTILINE)
@@ -33,7 +35,7 @@ class Notes:
 
     outcomes: dict[str, str] = field(default_factory=dict)
     errors: list[tuple[str, str, str]] = field(default_factory=list)
-    unprepared: list[str] = field(default_factory=list)  # Tests whose fixture raised.
+    unprepared: list[str] = field(default_factory=list)  # Tests whose fixture raised, and files that did not load.
     skips: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # Of each module, from the workspace.
     owners: dict[str, str] = field(default_factory=dict)
@@ -48,7 +50,8 @@ class Report:
 
     @property
     def score(self) -> tuple[int, int]:
-        return self.passed, -self.failed
+        """Where none passes, the count of failures is a guess, and may fall since pytest no longer starts."""
+        return self.passed, -self.failed if self.passed else 0
 
     @property
     def clean(self) -> bool:
@@ -101,7 +104,8 @@ class Trials:
         while True:
             left_out = self.pace.left_out
             doing("trying the tests" + (f", but for {len(left_out)} slow ones" if left_out else ""))
-            await pacing.plant(sandbox, left_out, self._config.test_seconds, seconds * (2 if self.pace.late else 1))
+            allowance = pacing.Allowance(self._config.test_seconds, seconds * (2 if self.pace.late else 1))
+            await pacing.plant(sandbox, left_out, allowance, self._config.limits)
             command = await plant_probe(sandbox, pacing.without_files(self._goal.suite, left_out).command)
             result = await sandbox.run(["bash", "-c", f"unset PYTHONDONTWRITEBYTECODE\n{command}"])
             notes, self.pace = await collect_probe(sandbox), self.pace.then(await pacing.collect(sandbox))

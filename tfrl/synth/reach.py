@@ -85,7 +85,7 @@ async def measure(backend: Backend, environment: Environment, record: Record, li
     command = f"export {variables} COVERAGE_CORE=ctrace\n{record.goal.suite.command}"
     sandbox = await backend.open(files, dataclasses.replace(limits, file_bytes=2**28), environment)
     try:
-        await pace.plant(sandbox, record.slow, pace.UNHURRIED, pace.UNHURRIED)
+        await pace.plant(sandbox, record.slow, pace.Allowance(), limits)
         result = await sandbox.run(["bash", "-c", command])
         measured = msgspec.json.decode(await sandbox.read(_MEASURED), type=_Measured)
     except (FileNotFoundError, PathError, msgspec.DecodeError):

@@ -19,6 +19,7 @@ _FOLDER, _ROOT, _PID = os.path.dirname(os.path.abspath(__file__)), os.getcwd(), 
 _BEFORE_HASTE = 2  # Once so many tests have waited in vain, the next that waits gets a tenth of the time.
 _ALARMS = 5  # A test that catches so many is not to be stopped.
 _IN_VAIN, _WAIT_SECONDS = 3, 0.3  # A server is given up once so many tests have waited so long for it.
+_QUICK_SECONDS = 1.0  # So much of a test that passes is no delay.
 _IMPORTS = 3  # How many times longer a file may take to load.
 
 with open(os.path.join(_FOLDER, "patience.json")) as _file:
@@ -44,7 +45,7 @@ try:
     _waits = os.open("/proc/self/schedstat", os.O_RDONLY)
 except OSError:
     _waits = -1
-_began = _clock()
+_began, _wall = _clock(), times().elapsed
 hurry()
 
 
@@ -90,14 +91,14 @@ def _timed(name: str, seconds: float, hasty: bool) -> Any:
 
 
 def _phase(item: Any) -> Any:
-    return _timed(_name(item), _request["test_seconds"], len(_idle) >= _BEFORE_HASTE)
+    return _timed(_name(item), _request["test"], len(_idle) >= _BEFORE_HASTE)
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report(collector: Any) -> Any:
     with contextlib.ExitStack() as stack:
         if isinstance(collector, pytest.Module):
-            stack.enter_context(_timed(_name(collector), _IMPORTS * _request["test_seconds"], False))
+            stack.enter_context(_timed(_name(collector), _IMPORTS * _request["test"], False))
         yield
 
 
@@ -111,11 +112,20 @@ def pytest_collection_modifyitems(config: Any, items: "list[Any]") -> None:
 
 
 class _Deadline:
+    def __init__(self) -> None:
+        self._delay, self._last = 0.0, _began
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> None:
-        if _clock() - _began > _request["run_seconds"]:
+        self._last = _clock()
+        spent = {"run": self._last - _began, "delay": self._delay, "wall": times().elapsed - _wall}
+        if any(seconds > _request[name] for name, seconds in spent.items()):
             _late.append(_name(item))
             pytest.skip("the run has no time left")
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        before, self._last = self._last, _clock()
+        self._delay += max(self._last - before - _QUICK_SECONDS * report.passed, 0)
 
 
 class _Servers:

@@ -13,15 +13,17 @@ import linecache
 import os
 import re
 import sys
+from os import access  # Tests replace the functions of `os.path`.
 from typing import Any
 
 _PID, _ROOT = os.getpid(), os.getcwd()
+_PATH = re.compile(re.escape(_ROOT) + r"/(\w[\w./-]*\w)")
 _LONGEST_CHAIN, _UNREACHED = 20, (errno.ECONNREFUSED, errno.ENETUNREACH)
 _outcomes: "dict[str, str]" = {}
 _errors: "list[tuple[str, str, str]]" = []  # The test, what was raised, and the module that may be to blame.
 _skips: "list[str]" = []
 _collected: "list[str]" = []
-_unprepared: "list[str]" = []  # Tests whose fixture raised.
+_unprepared: "list[str]" = []  # Tests whose fixture raised, and files that did not load.
 _hosts: "list[str]" = []  # Other machines that the running test asked for. It may swallow the error.
 
 
@@ -59,9 +61,12 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
             text = f"{text[:120]} (no server answers)"
         elif any(re.search(r"\b[Dd]ownload", line) for line in lines[1:]):
             text = f"{text[:120]} (wants a download)"
+        elif not isinstance(error, (AssertionError, ImportError, OSError)):
+            gone = [path for path in _PATH.findall(str(error)) if not access(f"{_ROOT}/{path}", os.F_OK)]
+            text = f"{text[:120]} (No such file or directory: {gone[0]!r})" if gone else text
         lacking = _caught_import(error)
         text = f"{text[:120]} (No module named {lacking!r})" if lacking else text
-        if getattr(report, "when", "") == "setup":
+        if getattr(report, "when", "") in ("collect", "setup"):
             _unprepared.append(report.nodeid)
         _errors.append((report.nodeid, text[:500], "" if lacking else _suspect(error)))
 
