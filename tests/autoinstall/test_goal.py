@@ -32,6 +32,7 @@ def goal_of(files):
         {"setup.py": "NEEDS = ['mock']\nsetup(tests_require=NEEDS)"},
         {"setup.cfg": "[options.extras_require]\ntesting =\n  mock\n  pytest"},
         {"tox.ini": "[testenv]\ndeps =\n  -r{toxinidir}/needs.txt\n  pypy: cffi", "needs.txt": "mock # why"},
+        {"tox.ini": "[a]\ndeps =\n  mock\n  {[testenv]deps}\n[testenv]\ndeps = {[a]deps}\n  {[gone]deps}"},
         {"requirements/tests.in": "mock", "requirements/tests.txt": "mock==1.0"},
         {"requirements-dev.txt": "\ufeffmock \\\r\n  --hash=sha256:00\r\n"},
         {"PKG-INFO": "Name: shop\nRequires-Dist: mock; extra == 'test'\n"},

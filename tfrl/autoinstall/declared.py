@@ -213,9 +213,10 @@ def _lines(text: str) -> list[str]:
 
 def _tox(files: Files, found: Declared) -> None:
     old = {"tox.ini": toml(files, "pyproject.toml", "tool", "tox", "legacy_tox_ini") or files.get("tox.ini", "")}
-    for section, settings in ini(old, "tox.ini").items():
+    sections = ini(old, "tox.ini")
+    for section, settings in sections.items():
         for key in ("deps", "extras", "dependency_groups"):
-            lines = _lines(settings.get(key, "")) if section.startswith("testenv") else []
+            lines = _lines(_substituted(sections, settings.get(key, ""))) if section.startswith("testenv") else []
             for line in lines:
                 # What holds for some environments only, as in `pypy: cffi`, is optional.
                 conditional = re.match(r"[\w!,{}.-]+:\s+(.*)", line)
@@ -225,6 +226,16 @@ def _tox(files: Files, found: Declared) -> None:
         for key, lines in table.get("env_run_base", {}).items():
             if key in ("deps", "extras", "dependency_groups"):
                 found.add("tox:test", _tox_entries(files, found, key, [one for one in lines if isinstance(one, str)]))
+
+
+def _substituted(sections: Mapping[str, Mapping[str, str]], text: str) -> str:
+    """With the value of each `{[section]key}` in its place. Each is given once, so that a circle ends."""
+    seen = set()
+    while found := re.search(r"\{\[([^]{}]+)\](\w+)\}", text):
+        value = "" if found[0] in seen else sections.get(found[1], {}).get(found[2], "")
+        seen.add(found[0])
+        text = text.replace(found[0], value.strip(), 1)
+    return text
 
 
 def _tox_entries(files: Files, found: Declared, key: str, lines: list[str]) -> list[str]:
