@@ -50,7 +50,7 @@ def test_config_is_flat_and_comes_back_as_given(tmp_path):
     assert workdir.exists()
     assert (workdir.read_config(), workdir.read_pins()) == (config, {"revision": "abc"})
     stored = json.loads((workdir.path / "config.json").read_text())
-    assert stored == {"format_version": 1, "config_version": 8, "pins": {"revision": "abc"}, **config}
+    assert stored == {"format_version": 1, "config_version": 9, "pins": {"revision": "abc"}, **config}
 
 
 @pytest.mark.parametrize(

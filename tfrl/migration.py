@@ -17,7 +17,7 @@ from tfrl.errors import InputError
 
 _Config = TypeVar("_Config")
 
-CONFIG_VERSION = 8
+CONFIG_VERSION = 9
 _RUN = "run"  # The top level of a `RunConfig`. Other paths hold for any config that has their section.
 _BEFORE: dict[int, dict[str, Any]] = {
     2: {
@@ -55,8 +55,11 @@ _BEFORE: dict[int, dict[str, Any]] = {
         "traces.failed": False,  # In the recipe `offline`.
     },
     6: {"sampler.states": 0},
-    7: {"autoinstall.install.test_seconds": 900.0, "autoinstall.install.suite_seconds": 900.0},  # A whole run's limit.
+    7: {  # A whole run's limit.
+        f"{section}.install.{name}_seconds": 900.0 for section in ("autoinstall", "tasks") for name in ("test", "suite")
+    },
     8: {"credit.takeover": False},
+    9: {"autoinstall.install.suite_seconds": 240.0, "tasks.install.suite_seconds": 240.0},
 }
 # By version, the annotators that joined the built-in ones or a recipe. A user's recipe may have its own too.
 _NEW_ANNOTATORS = {5: "tfrl.feedback.diagnosis:Diagnosis", 7: "tfrl.feedback.summaries:Summaries"}

@@ -19,10 +19,11 @@ from tfrl.run.changes import changed_fields
 from tfrl.run.config import RunConfig
 from tfrl.run.evaluate import evaluate
 from tfrl.run.generations import GenerationsConfig
+from tfrl.run.pins import project_pins
 from tfrl.run.preflight import load_tasks, rule_of
 from tfrl.run.train import train
 from tfrl.run.trained import export
-from tfrl.run.trainer.resume import check_config
+from tfrl.run.trainer.resume import _check_pins, check_config
 from tfrl.sandbox.protocol import Environment
 from tfrl.serve.server import with_policy
 from tfrl.tasks.files import digest
@@ -122,6 +123,18 @@ def test_generations_may_resume():
     assert not changed_fields(
         migrated(stored, 1), as_begun(config, stored, 1), ("train", "practice", "autoinstall.remote")
     )
+
+
+def test_a_run_of_installs_resumes_though_the_rules_now_read_its_projects_otherwise(tmp_path):
+    config = load_recipe("install", ["tasks.train=2", "tasks.heldout=1"])
+    tasks = load_tasks(config).train
+    pins = {"tasks": digest(tasks), **project_pins(tasks)}
+    (workdir := Workdir(tmp_path)).write_config({}, {"tasks": "as the release hashed its goals and settings"})
+    _check_pins(workdir, pins)
+    workdir.write_config({}, pins)
+    _check_pins(workdir, pins | project_pins([replace(task, prompt="Other.") for task in tasks]))
+    with pytest.raises(InputError, match="this changed: the tasks"):
+        _check_pins(workdir, pins | project_pins([replace(task, files={"a.py": ""}) for task in tasks]))
 
 
 def test_a_config_from_a_later_tfrl_is_refused(tmp_path):

@@ -6,12 +6,14 @@ from typing import Any
 
 from tfrl import config as configs
 from tfrl import storage
+from tfrl.autoinstall.task import InstallTask
 from tfrl.sandbox import project
-from tfrl.tasks.files import extra_digests
+from tfrl.tasks.files import digest, extra_digests
 from tfrl.tasks.task import Task
 from tfrl.user_source import UserSource, source_of
 
 CODE = "code"  # The pin, and the folder that keeps the source.
+_INSTALLS = "installs"
 
 
 class OwnCode:
@@ -39,17 +41,26 @@ def project_pins(tasks: Sequence[Task]) -> dict[str, Any]:
     environments = (task.environment for task in tasks if task.environment)
     places = sorted({(each.folder, each.commit) for each in environments if each.folder and not each.image})
     digests = {"@".join(filter(None, place)): project.digest(*place) for place in places}
-    return {"extra": extra_digests(tasks)} | ({"projects": digests} if digests else {})
+    pins: dict[str, Any] = {"extra": extra_digests(tasks)} | ({"projects": digests} if digests else {})
+    if any(isinstance(task, InstallTask) for task in tasks):
+        given = (Task(task.id, "", files=task.files) if isinstance(task, InstallTask) else task for task in tasks)
+        pins[_INSTALLS] = {"the tasks": digest(given)}
+    return pins
+
+
+def binding(pins: Mapping[str, Any]) -> dict[str, Any]:
+    """The hash of a task of installing covers what the rules read from its project, which a later tfrl may improve."""
+    return {name: pin for name, pin in pins.items() if name != "tasks" or _INSTALLS not in pins}
 
 
 def changed_pins(stored: Mapping[str, Any], pins: Mapping[str, Any], folder: Path) -> list[str]:
     """Only what both have is compared, so a run from before a pin takes it on when it resumes."""
 
     def changed(pin: str) -> list[str]:
-        return [name for name, digest in pins.get(pin, {}).items() if stored.get(pin, {}).get(name, digest) != digest]
+        return [name for name, now in pins.get(pin, {}).items() if stored.get(pin, {}).get(name, now) != now]
 
     code = [f"the code of {name} (its earlier source is in {folder / CODE})" for name in changed(CODE)]
     extra: list[str] = []
     if CODE in stored and "extra" in stored and "extra" in pins:  # Only the user's own code reads these.
         extra = sorted({f"the tasks' field {name!r}" for name, _ in stored["extra"].items() ^ pins["extra"].items()})
-    return code + extra + [f"the project {name}" for name in changed("projects")]
+    return code + extra + changed(_INSTALLS) + [f"the project {name}" for name in changed("projects")]

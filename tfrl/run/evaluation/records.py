@@ -25,7 +25,7 @@ from tfrl.episode import Dropped, Episode, Feedback
 from tfrl.errors import InputError
 from tfrl.run.changes import changed_fields
 from tfrl.run.evaluation.config import EvalConfig
-from tfrl.run.pins import changed_pins
+from tfrl.run.pins import binding, changed_pins
 from tfrl.workdir import FORMAT_VERSION
 
 _SHARD = 1000
@@ -63,7 +63,7 @@ class Records:
         header = self._header() or {}
         changed = [
             "the tasks" if name == "tasks" else f"{name} ({header.get(name)!r} -> {pin!r})"
-            for name, pin in pins.items()
+            for name, pin in binding(pins).items()
             if isinstance(pin, str) and header.get(name) != pin
         ]
         changed += changed_pins(header, pins, self.path) + changed_fields(self._stored_config(), config, _FREE)

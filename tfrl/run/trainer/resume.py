@@ -12,7 +12,7 @@ from tfrl.learn.checkpoint import Checkpoints
 from tfrl.learn.state import TrainState, init_state, params_sha256, state_shapes
 from tfrl.run.changes import changed_fields
 from tfrl.run.config import RunConfig
-from tfrl.run.pins import OwnCode, changed_pins, project_pins
+from tfrl.run.pins import OwnCode, binding, changed_pins, project_pins
 from tfrl.run.preflight import load_tasks, rule_of, trained_of
 from tfrl.run.trained_with import opening_of
 from tfrl.run.trainer.ledger import Ledger
@@ -148,7 +148,7 @@ def _data_pins(tasks: Split, traces: TraceSet | None) -> dict[str, Any]:
 def _check_pins(workdir: Workdir, pins: Mapping[str, Any]) -> None:
     stored = workdir.read_pins()
     for name, what in _PINNED.items():
-        if name in pins and stored.get(name) != pins[name]:
+        if name in binding(pins) and stored.get(name) != pins[name]:
             raise _refusal(workdir, what)
     if changed := changed_pins(stored, pins, workdir.path):
         raise _refusal(workdir, ", ".join(changed))
