@@ -106,7 +106,7 @@ def test_a_module_that_no_package_is_named_for_is_looked_for_among_the_projects(
 
 
 def test_so_is_a_fixture_that_no_plug_in_is_named_for():
-    goal = read_goal(FLAT | {"requirements-all.txt": "respx\nother"}, "shop", MARKERS)
+    goal = read_goal(FLAT | {"requirements-all.txt": "respx\nrespxish\nother"}, "shop", MARKERS)
     history = [
         (Call("test"), "1 passed, 2 failed.\nfixture 'respx_mock' not found"),
         (Call("install", {"packages": "pytest-respx"}), "The install failed."),

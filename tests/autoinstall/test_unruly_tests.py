@@ -240,3 +240,15 @@ def test_the_reason_for_a_discard_names_a_failure_that_has_no_excuse(install):
     wrong = "@pytest.mark.parametrize('n', range(5))\ndef test_wrong(n): raise ValueError(os.path.abspath('tests'))\n"
     reason = install({"tests/test_a.py": PASSING + RECORDED + wrong})["reason"]
     assert reason == "only 10 of 15 tests pass: ValueError: /workspace/tests"
+
+
+@pytest.mark.parametrize(
+    ("module", "test"),
+    [
+        ("raise RuntimeError('shop is not built')", "import shop\n" + "def test_a(): pass\n" * 3),
+        ("def save(path): raise ValueError(path)", RECORDED.replace("raise RuntimeError", "import shop; shop.save")),
+    ],
+)
+def test_what_the_project_s_own_code_raises_has_no_such_excuse(install, module, test):
+    files = {"shop.py": module, "tests/test_a.py": PASSING, "tests/test_b.py": f"import os, pytest\n{test}"}
+    assert install(files)["status"] == "discarded"

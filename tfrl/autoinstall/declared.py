@@ -229,12 +229,12 @@ def _tox(files: Files, found: Declared) -> None:
 
 
 def _substituted(sections: Mapping[str, Mapping[str, str]], text: str) -> str:
-    """With the value of each `{[section]key}` in its place. Each is given once, so that a circle ends."""
+    """With the value of each `{[section]key}` in its place, under its condition. It is given once, so circles end."""
     seen = set()
-    while found := re.search(r"\{\[([^]{}]+)\](\w+)\}", text):
-        value = "" if found[0] in seen else sections.get(found[1], {}).get(found[2], "")
+    while found := re.search(r"([\w!,{}.-]{1,99}: +)?\{\[([^]{}]+)\](\w+)\}", text):
+        lines = [] if found[0] in seen else _lines(sections.get(found[2], {}).get(found[3], ""))
         seen.add(found[0])
-        text = text.replace(found[0], value.strip(), 1)
+        text = text[: found.start()] + "\n".join((found[1] or "") + line for line in lines) + text[found.end() :]
     return text
 
 

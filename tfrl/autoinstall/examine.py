@@ -172,7 +172,8 @@ async def recheck(backend: Backend, folder: Path, record: Record, limits: Limits
     config = InstallConfig(limits=limits, test_seconds=pacing.UNHURRIED)
     for _ in range(_FEW_REPEATS):  # A test that is rarely flaky may have been missed, and is no damage.
         if lost:
-            run, _ = await Runs(backend, record.environment(folder), record, config).next()
+            run, _ = await (runs := Runs(backend, record.environment(folder), record, config)).next()
+            lost -= {name(mask(test)) for test in runs.pace.late}  # A busy machine is no damage either.
             lost -= {name(case.id) for case in _cases(run) if case.outcome == "passed"}
     return f"{len(lost)} tests no longer pass, such as {min(lost)}" if lost else ""
 

@@ -26,13 +26,13 @@ _OF_PACKAGES = re.compile(
     r"|^fixture |DJANGO_SETTINGS|VersionConflict|DistributionNotFound|pip install|package to be installed"
 )
 _OF_THE_MACHINE = re.compile(
-    r"command not found|(not|n't) find [\w' -]*(executable|binary|library)|\$DISPLAY|\(wants a download\)"
+    r"command not found|(not|n't) find [\w' -]*(executable|binary|library)|\$DISPLAY|\(wants (a download|the data)"
     r"|(executable|binary|library)[\w' .-]* not (be )?found|^KeyError: '[A-Z0-9]+(_[A-Z0-9]+)+'"
     r"|[Ee]nvironment variable|\b(api_key|API [Kk]ey|credentials)\b"
 )
 _NO_NAME = re.compile(r"ImportError: cannot import name '\w+' from '(\w+)'")
 _NO_PROGRAM = re.compile(
-    r"No such file or directory: b?'([\w+-]+)'|(?:lib| (?!lib))([\w+-]+)[\w.-]*: cannot open shared object file"
+    r"No such file or directory: b?'([\w+-]+)'|(?:lib| (?=[\w-]+:))([\w+-]+)[\w.-]*: cannot open shared object file"
 )
 
 

@@ -82,7 +82,8 @@ def read_goal(files: Files, fallback_name: str, markers: Mapping[str, str], comm
     spared = {name for path in suite.defined for name in _optional_imports(files.get(path, ""))} - local
     imported = ({names.package_of(module, everything) for module in in_code} | tested) & everything.keys()
     imported |= {names.package_of(module, everything) for module in spared}
-    testing = group_lines(_FOR_TESTS) or group_lines(_FOR_WORK)
+    for_work = (line for line in group_lines(_FOR_WORK) if name_of(line) in tested or not names.is_large(name_of(line)))
+    testing = group_lines(_FOR_TESTS) or list(for_work)
     testing = [line for line in testing if name_of(line) in tested or not _is_tool(line)]
     testing += [name for name in suite.plugins if name not in map(name_of, testing)]
     have = {"", "pytest", own, *map(name_of, (*testing, *(runtime or ())))}

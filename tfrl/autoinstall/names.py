@@ -81,8 +81,9 @@ def package_of_part(module: str) -> str:
 
 def resembling(name: str, declared: Iterable[str]) -> list[str]:
     """The others that have each of its words, as grpcio-health-checking has those of grpc-health."""
-    words = name.removeprefix("pytest-").split("-")  # A library may bring its own plug-in.
-    return [each for each in declared if each != name and all(word in each for word in words)]
+    if name.startswith("pytest-"):  # A library may bring its own plug-in.
+        return [each for each in declared if name[7:] in each.split("-") and each != name and not is_large(each)]
+    return [each for each in declared if each != name and all(word in each for word in name.split("-"))]
 
 
 def plugin_of(word: str) -> str:

@@ -58,7 +58,8 @@ def without_files(suite: Suite, left_out: Iterable[str]) -> Suite:
 
 async def plant(sandbox: Sandbox, left_out: Iterable[str], allowance: Allowance, limits: Limits) -> None:
     """The command must then have `FOLDER` on its path, and load `PLUG_IN`. It ends before its `limits` would end it."""
-    request = {"left_out": list(left_out), **vars(allowance), "wall": _OF_THE_LIMIT * limits.wall_seconds}
+    request = {"left_out": list(left_out), **vars(allowance)}
+    request |= {"wall": _OF_THE_LIMIT * limits.wall_seconds, "cpu": _OF_THE_LIMIT * limits.cpu_seconds}
     await sandbox.write(f"{FOLDER}/patience.json", json.dumps(request).encode())
     source = resources.files(__package__).joinpath("inside/patience.py").read_bytes()
     await sandbox.write(f"{FOLDER}/{PLUG_IN}.py", source)

@@ -22,7 +22,7 @@ SUSPECT = re.compile(r"\(([\w.-]+) (\S+) is installed\)$")  # A problem's end na
 RUNNER = frozenset({"pytest", "pluggy"})
 
 _FOLDER, _NOTES = pacing.FOLDER, ".tfrl-probe.json"
-_TRIAL_SHARE = 1 / 20  # Of the time for a whole run. It is enough to show what the tests lack.
+_TRIAL_SECONDS, _TRIAL_SHARE = 30.0, 1 / 8  # Enough to show what the tests lack; and at most so much of a whole run.
 _SHOWN = 8
 _COUNTS = re.compile(r"(\d+) passed, (\d+) failed(?:, (\d+) skipped)?\.")
 _LAST_ERROR = re.compile(r"^(?:E +|ERROR: |.*: error: )(\S.*)|^([\w.]*(?:Error|Exception|Warning)\b.*)", re.MULTILINE)
@@ -35,7 +35,7 @@ class Notes:
 
     outcomes: dict[str, str] = field(default_factory=dict)
     errors: list[tuple[str, str, str]] = field(default_factory=list)
-    unprepared: list[str] = field(default_factory=list)  # Tests whose fixture raised, and files that did not load.
+    unprepared: list[str] = field(default_factory=list)  # Tests whose fixture raised, and files whose own code did.
     skips: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # Of each module, from the workspace.
     owners: dict[str, str] = field(default_factory=dict)
@@ -100,7 +100,7 @@ class Trials:
         self.imported: set[str] = set()  # The files that any run loaded.
 
     async def run(self, sandbox: Sandbox) -> Report:
-        seconds = _TRIAL_SHARE * self._config.suite_seconds
+        seconds = min(_TRIAL_SECONDS, _TRIAL_SHARE * self._config.suite_seconds)
         while True:
             left_out = self.pace.left_out
             doing("trying the tests" + (f", but for {len(left_out)} slow ones" if left_out else ""))

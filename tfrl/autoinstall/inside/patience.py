@@ -119,6 +119,7 @@ class _Deadline:
     def pytest_runtest_setup(self, item: Any) -> None:
         self._last = _clock()
         spent = {"run": self._last - _began, "delay": self._delay, "wall": times().elapsed - _wall}
+        spent["cpu"] = sum(times()[:4])
         if any(seconds > _request[name] for name, seconds in spent.items()):
             _late.append(_name(item))
             pytest.skip("the run has no time left")

@@ -18,12 +18,13 @@ from typing import Any
 
 _PID, _ROOT = os.getpid(), os.getcwd()
 _PATH = re.compile(re.escape(_ROOT) + r"/(\w[\w./-]*\w)")
+_TEST = re.compile(r"[/_](conf)?tests?[/_.]")
 _LONGEST_CHAIN, _UNREACHED = 20, (errno.ECONNREFUSED, errno.ENETUNREACH)
 _outcomes: "dict[str, str]" = {}
 _errors: "list[tuple[str, str, str]]" = []  # The test, what was raised, and the module that may be to blame.
 _skips: "list[str]" = []
 _collected: "list[str]" = []
-_unprepared: "list[str]" = []  # Tests whose fixture raised, and files that did not load.
+_unprepared: "list[str]" = []  # Tests whose fixture raised, and files whose own code did.
 _hosts: "list[str]" = []  # Other machines that the running test asked for. It may swallow the error.
 
 
@@ -61,14 +62,28 @@ def pytest_exception_interact(call: Any, report: Any) -> None:
             text = f"{text[:120]} (no server answers)"
         elif any(re.search(r"\b[Dd]ownload", line) for line in lines[1:]):
             text = f"{text[:120]} (wants a download)"
-        elif not isinstance(error, (AssertionError, ImportError, OSError)):
+        elif _is_the_tests_own(error):
             gone = [path for path in _PATH.findall(str(error)) if not access(f"{_ROOT}/{path}", os.F_OK)]
-            text = f"{text[:120]} (No such file or directory: {gone[0]!r})" if gone else text
+            text = f"{text[:120]} (wants the data in {gone[0]})" if gone else text
         lacking = _caught_import(error)
         text = f"{text[:120]} (No module named {lacking!r})" if lacking else text
-        if getattr(report, "when", "") in ("collect", "setup"):
+        if call.when == "setup" or (call.when == "collect" and _is_the_tests_own(error)):
             _unprepared.append(report.nodeid)
         _errors.append((report.nodeid, text[:500], "" if lacking else _suspect(error)))
+
+
+def _is_the_tests_own(error: BaseException) -> bool:
+    """Whether a test or its helper raised it, and not for want of a module."""
+    path = _origin(error)
+    is_test = path.startswith(_ROOT + "/") and "-packages/" not in path and _TEST.search(path[len(_ROOT) :])
+    return bool(is_test) and not isinstance(_cause(error), ImportError)
+
+
+def _origin(error: BaseException) -> str:
+    traceback, path = error.__traceback__, ""
+    while traceback:
+        path, traceback = traceback.tb_frame.f_code.co_filename, traceback.tb_next
+    return path
 
 
 def _hear(event: str, given: Any) -> None:
@@ -146,10 +161,7 @@ def _suspect(error: BaseException) -> str:
     if isinstance(error, AttributeError) and hasattr(error, "obj") and error.obj is not None:
         owner = error.obj if isinstance(error.obj, type) else type(error.obj)
         return str(getattr(error.obj, "__name__", "") if owner is type(sys) else owner.__module__)
-    traceback, path = error.__traceback__, ""
-    while traceback:
-        path, traceback = traceback.tb_frame.f_code.co_filename, traceback.tb_next
-    found = re.search(r"-packages/(\w+)", path)
+    found = re.search(r"-packages/(\w+)", _origin(error))
     return found.group(1) if found and not isinstance(error, AssertionError) else ""
 
 
