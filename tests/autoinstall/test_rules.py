@@ -128,6 +128,11 @@ def test_where_no_test_runs_a_package_of_the_project_that_the_error_asks_for_is_
     assert next_move(goal, history).call.args == {"packages": "--only-binary=:all: pyqt5"}
 
 
+def test_so_is_a_binding_of_qt_where_none_is_named():
+    history = [(Call("test"), "0 passed, 2 failed.\nqtpy.QtBindingsNotFoundError: No Qt bindings could be found")]
+    assert next_move(read_goal(FLAT, "shop", MARKERS), history).call.args == {"packages": "--only-binary=:all: pyside6"}
+
+
 def test_so_is_one_that_the_code_tries_to_import():
     goal = read_goal(FLAT | {"shop.py": "try:\n    import rates\nexcept ImportError:\n    pass"}, "shop", MARKERS)
     history = [(Call("test"), "1 passed, 2 failed.\nRuntimeError: the 'rates' module is required")]

@@ -109,8 +109,9 @@ class TestBase:
     def test_it(self):
         self.assertEqual(self.value, 1)
 
-class TestOne(TestBase, unittest.TestCase):
-    value = 1
+if sys.platform:
+    class TestOne(TestBase, unittest.TestCase):
+        value = 1
 
 def test_client():
     with socket.socket() as closed, socket.socket() as client:
@@ -252,3 +253,24 @@ def test_the_reason_for_a_discard_names_a_failure_that_has_no_excuse(install):
 def test_what_the_project_s_own_code_raises_has_no_such_excuse(install, module, test):
     files = {"shop.py": module, "tests/test_a.py": PASSING, "tests/test_b.py": f"import os, pytest\n{test}"}
     assert install(files)["status"] == "discarded"
+
+
+def test_an_optional_package_that_only_subtests_want_is_kept(install):
+    tests = """import unittest, pytest
+
+class TestIt(unittest.TestCase):
+    def test_it(self):
+        with self.subTest():
+            pytest.importorskip("rates")
+
+def test_other(): pass
+"""
+    record = install({"test_a.py": tests})
+    assert "rates==2.0" in record["packages"] and len(record["passed"]) == 2
+
+
+def test_an_error_within_pytest_has_its_cause(install):
+    record = install(
+        {"pytest.ini": "[pytest]\nshop_mode = a\nfilterwarnings = error", "test_a.py": "def test_a(): pass"}
+    )
+    assert "Unknown config option: shop_mode" in record["reason"]

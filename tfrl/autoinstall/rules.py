@@ -210,6 +210,8 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     for name in (name for error in errors if _DEMAND.search(error) for name in _mentioned_in(goal, error)):
         if name not in state.asked() and not (report.passed and names.is_large(name)):
             yield (_BINARY, name), "Install a package that the error asks for."
+    if any("QtBindingsNotFoundError" in error for error in errors):  # QtPy, which many use, names none.
+        yield (_BINARY, "pyside6"), "Install one of Qt's bindings."
     advice = "No package is named like what is missing, so install those of the project's that could hold it."
     for name in (name for name in (*_missing(goal, errors), *_plugins(goal, errors)) if (name,) in state.failed):
         yield from _sifted((_BINARY,), tuple(names.resembling(name, goal.mentioned)), state, advice)

@@ -12,7 +12,7 @@ from tfrl.autoinstall.parts import imported_neighbours, is_test, own_modules
 _DJANGO = re.compile(r"""(?:DJANGO_SETTINGS_MODULE["']?]?\s*[=:,]\s*|--(?:settings|ds)[= ])["']?([\w.]+)""")
 _RUNS_COROUTINES = re.compile(r"mark\.asyncio|asyncio.mode|anyio|trio|tornado|twisted|aiohttp|pytest_pyfunc_call")
 _SCRIPT = re.compile(r"tox\.(ini|toml)|pyproject\.toml|(tests?/)?(manage|run_?tests|noxfile)\.py")
-_BASES = re.compile(r"^class \w+\(([^()]*,[^()]*)\)", re.MULTILINE)
+_BASES = re.compile(r"^[ \t]*class \w+\(([^()]*,[^()]*)\)", re.MULTILINE)
 _PLAIN_CLASS = re.compile(r"^class (Test\w+)(?:\((?:object)?\))?:", re.MULTILINE)
 _QT = re.compile(r"^(from|import) (qtpy|PyQt\d|PySide\d)|\bqtbot\b", re.MULTILINE)
 _ESCAPE_CODE = re.compile(r"\\(x1[bB]|033|u001[bB])\[")

@@ -154,6 +154,7 @@ def report_of(goal: Goal, notes: Notes, output: str) -> Report:
 
 def _from_output(output: str) -> tuple[str, str, str]:
     """For an error that is no test's, as in the options or in `conftest.py`."""
+    output = output.replace("INTERNALERROR> ", "")
     lines = re.findall(r"(?m)^ERROR: (.*config option.*)", output) or list(map("".join, _LAST_ERROR.findall(output)))
     text = lines[-1] if lines else (output.strip().splitlines() or ["pytest printed nothing"])[-1]
     if re.search(r"No module named '\w+'|^unrecognized|config option", text):

@@ -148,7 +148,7 @@ def _cause(error: Any) -> Any:
 
 
 def _note(report: Any) -> None:
-    if _outcomes.get(report.nodeid) != "failed":
+    if report.failed or _outcomes.get(report.nodeid) not in ("failed", "skipped"):  # A subtest's outcome stands.
         _outcomes[report.nodeid] = report.outcome
     if report.skipped and isinstance(report.longrepr, tuple):
         _skips.append(str(report.longrepr[-1])[:300])
