@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from tests import projects
 from tests.projects import FLAT, SHOP, TESTS
 from tfrl.autoinstall import audit
-from tfrl.autoinstall.config import InstallConfig
+from tfrl.autoinstall.config import LIMITS, InstallConfig
 from tfrl.autoinstall.goal import dates_for, read_goal
 from tfrl.autoinstall.rules import State, next_move
 from tfrl.autoinstall.trial import Report
+from tfrl.autoinstall.wheels import write_wheel
 from tfrl.episode import Call
 from tfrl.run.autoinstall import AutoinstallConfig
 
@@ -59,6 +60,14 @@ def test_a_compiled_extension(install, tmp_path, wheel_folder):
     }
     record = install(files, config=projects.offline(folder))
     assert (record["status"], record["passed"]) == ("ready", ["tests/test_c.py::test_c"])
+
+
+def test_a_package_of_the_tests_that_fills_the_disk_keeps_no_other_out(install, tmp_path, wheel_folder):
+    folder = shutil.copytree(wheel_folder, tmp_path / "wheels")
+    write_wheel(folder, "torch", "1.0", {"torch.py": bytes(100 * 2**20)}, {})
+    settings = InstallConfig(wheels=str(folder), repeats=2, limits=dataclasses.replace(LIMITS, disk_mb=150))
+    record = install(FLAT | {"requirements-test.txt": "torch\nrates"}, config=AutoinstallConfig(install=settings))
+    assert record["status"] == "ready" and not any("torch" in package for package in record["packages"])
 
 
 def test_attempts_are_bounded(install):

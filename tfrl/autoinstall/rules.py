@@ -13,6 +13,7 @@ from tfrl.autoinstall.declared import name_of
 from tfrl.autoinstall.excuses import is_excused
 from tfrl.autoinstall.goal import Goal
 from tfrl.autoinstall.trial import INSTALLED_COPY, RUNNER, SUSPECT, Report
+from tfrl.autoinstall.workshop import NO_ROOM
 from tfrl.chat.syntax import Syntax
 from tfrl.episode import Action, Call, Key, Message, Sampling, ToolSpec
 
@@ -167,7 +168,8 @@ def _declared(goal: Goal, state: State) -> Iterator[tuple[Words, str]]:
         yield from _builds(state)
     if not state.has_project:
         yield from _relaxed(runtime, state)
-    yield from _relaxed(goal.testing, state)
+    is_full = state.failed[whole].endswith(NO_ROOM)
+    yield from _relaxed(tuple(line for line in goal.testing if not (is_full and names.is_large(name_of(line)))), state)
 
 
 def _builds(state: State) -> Iterator[tuple[Words, str]]:
@@ -199,8 +201,10 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     errors = [error for error in errors if not is_excused(goal, error)]
     if INSTALLED_COPY in errors and goal.packaged:
         yield ("--reinstall", "--no-deps", *_EDITABLE), "Install the project from the workspace."
+    is_full = any(error.endswith(NO_ROOM) for error in state.failed.values())
+    missing = tuple(name for name in _missing(goal, errors) if not (is_full and names.is_large(name)))
     for wanted, advice in (
-        (_missing(goal, errors), "Install the package of the module that is missing."),
+        (missing, "Install the package of the module that is missing."),
         (_plugins(goal, errors), "Install the pytest plug-in that the tests use."),
     ):
         yield wanted, advice
@@ -213,13 +217,14 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     if any("QtBindingsNotFoundError" in error for error in errors):  # QtPy, which many use, names none.
         yield (_BINARY, "pyside6"), "Install one of Qt's bindings."
     advice = "No package is named like what is missing, so install those of the project's that could hold it."
-    for name in (name for name in (*_missing(goal, errors), *_plugins(goal, errors)) if (name,) in state.failed):
+    for name in (name for name in (*missing, *_plugins(goal, errors)) if (name,) in state.failed):
         yield from _sifted((_BINARY,), tuple(names.resembling(name, goal.mentioned)), state, advice)
     # Tests that want one of these may be skipped, may fail, or may not even be defined.
     advice = "More tests may run with the optional packages, so install those."
     yield from _sifted((_BINARY,), goal.optional, state, advice)
     named = dict.fromkeys([*_missing(goal, report.problems), *_named(goal, report.problems)])
-    wanted = tuple(name for name in named if name_of(name) not in {*state.asked(), *map(name_of, goal.optional)})
+    known = {*state.asked(), *map(name_of, goal.optional), *filter(names.is_large, named if is_full else ())}
+    wanted = tuple(name for name in named if name_of(name) not in known)
     yield from _sifted((_BINARY,), wanted, state, advice)
     tried = {words[:1] for words in state.tried}  # The words after the first only come along.
     older = itertools.chain(_as_it_was(goal, state, report, errors), _older(goal, state, report, errors))

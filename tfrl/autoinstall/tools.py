@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from tfrl.autoinstall import steps
 from tfrl.autoinstall.task import Verifier
+from tfrl.autoinstall.workshop import NO_ROOM
 from tfrl.episode import Parameter, ToolSpec
 from tfrl.errors import InputError
 from tfrl.rollout.config import RolloutConfig
@@ -33,6 +34,9 @@ class Install:
         except ValueError:
             return Outcome("Error: close every quote.", "bad_arguments")
         ran = await verifier.shop.run(sandbox, step)
+        if ran.output.endswith(NO_ROOM):  # What it left would stop every later step too.
+            await verifier.shop.run(sandbox, "uv cache clean")
+            await _start_over(verifier, sandbox, await _recorded(sandbox))
         if not ran.ok:
             return Outcome(f"The install failed.\n{_gist(ran.output)}", exit_status=1)
         await _record(sandbox, [*await _recorded(sandbox), step])
@@ -74,11 +78,7 @@ class Undo:
         most = len(recorded) - len(verifier.task.start)
         if count not in map(str, range(1, most + 1)):
             return Outcome(f"Error: there are {max(most, 0)} steps to take back.", "bad_arguments")
-        kept = recorded[: -int(count)]
-        await _record(sandbox, kept)
-        await verifier.shop.empty(sandbox)
-        for step in kept:
-            await verifier.shop.run(sandbox, step)
+        await _start_over(verifier, sandbox, recorded[: -int(count)])
         return Outcome(f"Undid {count}.")
 
 
@@ -97,6 +97,13 @@ def _parts(workspace: Workspace) -> tuple[Verifier, LocalSandbox]:
     if not isinstance(workspace.grader, Verifier) or not isinstance(workspace.sandbox, LocalSandbox):
         raise InputError("rollout.tools are those of an install, and this task is of another kind")
     return workspace.grader, workspace.sandbox
+
+
+async def _start_over(verifier: Verifier, sandbox: LocalSandbox, kept: list[str]) -> None:
+    await _record(sandbox, kept)
+    await verifier.shop.empty(sandbox)
+    for step in kept:
+        await verifier.shop.run(sandbox, step)
 
 
 async def _recorded(sandbox: LocalSandbox) -> list[str]:

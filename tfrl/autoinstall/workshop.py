@@ -32,6 +32,8 @@ markers = dict(python_version="%d.%d" % sys.version_info[:2], python_full_versio
 print(json.dumps([os.path.realpath(base if os.path.exists(base) else sys.executable), markers,
     sysconfig.get_paths()["include"]]))
 """
+NO_ROOM = "stopped at the disk limit"  # The end of a step's output.
+
 _NO_NETWORK = re.compile(r"Failed to (fetch|download)|error sending request|dns error|[Tt]imed out|NewConnectionError")
 _CONTROL = "cd $TMPDIR; echo pytest | UV_HTTP_RETRIES=0 uv pip compile -q --no-cache --no-deps -"
 # Where a build would ask git for the version.
