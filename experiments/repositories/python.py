@@ -32,7 +32,7 @@ from tfrl.autoinstall.source import fetch
 from tfrl.grading.languages.known import function_of
 
 _BOTH = ("install", "plain")
-_PASSED = re.compile(r"^PASSED (.*)\n", re.MULTILINE)
+_PASSED = re.compile(r"^PASSED (\S.*::.*)\n", re.MULTILINE)
 _PARTS = flags.DEFINE_list("parts", list(_BOTH), "Which. Both are of the fresh projects.")
 _PROJECTS = flags.DEFINE_string("projects", str(Path(__file__).with_name("python_projects.toml")), "Their file.")
 _CHECKOUTS = flags.DEFINE_string("checkouts", "", "A folder that has each repository by its name, in place of GitHub.")
