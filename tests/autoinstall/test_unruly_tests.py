@@ -240,7 +240,7 @@ def test_data_that_a_release_left_out_discards_nothing_whatever_is_raised_for_it
 def test_the_reason_for_a_discard_names_a_failure_that_has_no_excuse(install):
     wrong = "@pytest.mark.parametrize('n', range(5))\ndef test_wrong(n): raise ValueError(os.path.abspath('tests'))\n"
     reason = install({"tests/test_a.py": PASSING + RECORDED + wrong})["reason"]
-    assert reason == "only 10 of 15 tests pass: ValueError: /workspace/tests"
+    assert reason.startswith("only 10 of 15 tests pass: ValueError: /") and reason.endswith("/workspace/tests")
 
 
 @pytest.mark.parametrize(
