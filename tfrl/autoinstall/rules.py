@@ -83,6 +83,10 @@ class State:
         """Whether it was installed with its dependencies."""
         return any("-e" in words and "--no-deps" not in words for words in self.applied)
 
+    def has_room_for(self, name: str) -> bool:
+        """Not for a large package, once a step has filled the disk."""
+        return not (names.is_large(name) and any(error.endswith(NO_ROOM) for error in self.failed.values()))
+
     def asked(self) -> Words:
         """The packages that were installed by name, without their versions."""
         return tuple(dict.fromkeys(filter(None, (name_of(word) for words in self.applied for word in words))))
@@ -201,11 +205,10 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     errors = [error for error in errors if not is_excused(goal, error)]
     if INSTALLED_COPY in errors and goal.packaged:
         yield ("--reinstall", "--no-deps", *_EDITABLE), "Install the project from the workspace."
-    is_full = any(error.endswith(NO_ROOM) for error in state.failed.values())
-    missing = tuple(name for name in _missing(goal, errors) if not (is_full and names.is_large(name)))
+    missing, plugins = tuple(filter(state.has_room_for, _missing(goal, errors))), _plugins(goal, errors)
     for wanted, advice in (
         (missing, "Install the package of the module that is missing."),
-        (_plugins(goal, errors), "Install the pytest plug-in that the tests use."),
+        (plugins, "Install the pytest plug-in that the tests use."),
     ):
         yield wanted, advice
         if wanted in state.failed:
@@ -217,14 +220,14 @@ def _repairs(goal: Goal, state: State, report: Report) -> Iterator[tuple[Words, 
     if any("QtBindingsNotFoundError" in error for error in errors):  # QtPy, which many use, names none.
         yield (_BINARY, "pyside6"), "Install one of Qt's bindings."
     advice = "No package is named like what is missing, so install those of the project's that could hold it."
-    for name in (name for name in (*missing, *_plugins(goal, errors)) if (name,) in state.failed):
+    for name in (name for name in (*missing, *plugins) if (name,) in state.failed):
         yield from _sifted((_BINARY,), tuple(names.resembling(name, goal.mentioned)), state, advice)
     # Tests that want one of these may be skipped, may fail, or may not even be defined.
     advice = "More tests may run with the optional packages, so install those."
     yield from _sifted((_BINARY,), goal.optional, state, advice)
     named = dict.fromkeys([*_missing(goal, report.problems), *_named(goal, report.problems)])
-    known = {*state.asked(), *map(name_of, goal.optional), *filter(names.is_large, named if is_full else ())}
-    wanted = tuple(name for name in named if name_of(name) not in known)
+    known = {*state.asked(), *map(name_of, goal.optional)}
+    wanted = tuple(name for name in named if name_of(name) not in known and state.has_room_for(name))
     yield from _sifted((_BINARY,), wanted, state, advice)
     tried = {words[:1] for words in state.tried}  # The words after the first only come along.
     older = itertools.chain(_as_it_was(goal, state, report, errors), _older(goal, state, report, errors))
